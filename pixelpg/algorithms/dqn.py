@@ -1,0 +1,99 @@
+"""Q-learning from a replay (Mnih et al. 2015), with double Q, dueling and n-step returns."""
+
+import copy
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pixelpg.backend.runtime import Runtime
+from pixelpg.learning.batches import Batch, Rollout
+from pixelpg.learning.optimiser import Optimiser, Terms
+from pixelpg.learning.replay import Replay
+from pixelpg.learning.schedules import value_at
+from pixelpg.maths.distributions import best_legal
+from pixelpg.maths.returns import lambda_returns, moment_sums
+from pixelpg.nets.policy import Policy
+from pixelpg.settings import LearnerSettings
+from pixelpg.types import State
+
+
+class Dqn:
+    def __init__(
+        self, policy: Policy, settings: LearnerSettings, runtime: Runtime, columns: int
+    ) -> None:
+        self.policy, self.runtime = policy, runtime
+        self.learn, self.dqn = settings.learn, settings.dqn
+        self.target = copy.deepcopy(policy) if self.dqn.target_every else policy
+        self.replay = Replay(policy.team, columns, self.dqn.replay, self.dqn.n_step, runtime)
+        self.optimiser = Optimiser(policy, self.loss, settings, runtime)
+        self._make_batch = runtime.accelerate(self.make_batch, "the replay's sampling")
+        self.gradient_steps = 0
+        self.rows_owed = 0.0  # the replay ratio needn't give whole batches
+        policy.epsilon.fill_(value_at(self.dqn.epsilon, 0.0))
+
+    def update(self, rollout: Rollout, progress: float) -> dict[str, Tensor | float]:
+        self.replay.add(rollout)
+        # Q is learned in units of a typical reward: the root mean square of those that aren't 0.
+        reward, live = rollout.reward[:-1], rollout.live[:-1]
+        sums = self.runtime.ranks.sum(moment_sums(reward, live & (reward != 0)))
+        sums[1] = 0
+        self.policy.value_scale.update(sums)
+        epsilon = value_at(self.dqn.epsilon, progress)
+        self.policy.epsilon.fill_(epsilon)
+        if not self.replay.rows or self.replay.written * live.shape[1] < self.dqn.warmup:
+            return {"epsilon": epsilon}
+
+        steps, self.rows_owed = divmod(
+            self.rows_owed + self.dqn.replay_ratio * live.numel(), self.dqn.batch
+        )
+        for _ in range(int(steps)):
+            if self.dqn.target_every and self.gradient_steps % self.dqn.target_every == 0:
+                self.target.load_state_dict(self.policy.state_dict())
+            self.optimiser.step(self._make_batch(*self.replay.sample(self.dqn.batch)))
+            self.gradient_steps += 1
+        return {**(self.optimiser.report() if steps else {}), "epsilon": epsilon}
+
+    @torch.no_grad()
+    def make_batch(self, time: Tensor, column: Tensor) -> Batch:
+        live, action, reward, terminated = self.replay.window(time, column)
+        # The return needs one value: at the window's end, or at the row where a time limit cut it.
+        reach = 1 + live[1:-1].long().cumprod(0).sum(0)
+        later = self.replay.seen(time + reach, column)
+        output = self.target(later)
+        value = output.value
+        if self.dqn.double and self.target is not self.policy:
+            value = output.scores.gather(-1, best_legal(self.policy(later).scores, later.mask))[
+                ..., 0, 0
+            ]
+        reward = reward / self.policy.value_scale.deviation
+        returns = lambda_returns(
+            reward, terminated, live, value.expand_as(reward), self.learn.gamma, 1.0
+        )
+        return Batch(self.replay.seen(time, column), live[:1], action[:1], (returns[:1],))
+
+    def loss(self, batch: Batch) -> Terms:
+        (target,) = batch.targets
+        q = self.policy(batch.seen).scores.gather(-1, batch.action.long()[..., None])[..., 0, 0]
+        measure = functional.huber_loss if self.dqn.loss == "huber" else functional.mse_loss
+        unit = self.policy.value_scale.deviation
+        return {
+            "loss": measure(q, target, reduction="none"),
+            "q": q * unit,
+            "target": target * unit,
+        }
+
+    def state_dict(self) -> State:
+        return {
+            "target": self.target.state_dict(),
+            "gradient_steps": self.gradient_steps,
+            "rows_owed": self.rows_owed,
+            "replay": self.replay.state_dict(),
+        }
+
+    def load_state_dict(self, state: State, same_episodes: bool) -> None:
+        self.target.load_state_dict(state["target"])
+        self.gradient_steps, self.rows_owed = state["gradient_steps"], state["rows_owed"]
+        self.replay.load_state_dict(state["replay"])
+        if not same_episodes:
+            self.replay.break_off()

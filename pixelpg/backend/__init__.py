@@ -1,0 +1,1 @@
+"""Where the work runs: device, workers, random streams and CUDA graphs."""

@@ -1,0 +1,73 @@
+"""Pick a device, and set the process up to compute on it."""
+
+import ctypes
+import os
+import re
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import torch
+
+from pixelpg.errors import InputError
+
+
+def pick_device(name: str, local_rank: int = 0) -> torch.device:
+    name = name.strip().lower()
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
+        raise InputError(f"there is no device {name!r}. Use auto, cpu, cuda, cuda:N or mps.")
+    gpus = 0 if name in ("cpu", "mps") else torch.cuda.device_count()
+    if name == "auto":  # the networks are too small for MPS to repay its cost for each call
+        name = "cuda" if gpus and torch.cuda.is_available() else "cpu"
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise InputError("this machine has no mps device. Use --device cpu.")
+    if not name.startswith("cuda"):
+        return torch.device(name)
+    index = int(name[5:]) if name[5:] else local_rank % max(gpus, 1)
+    if index >= gpus:
+        raise InputError(
+            f"there is no device {name}: torch sees {gpus} CUDA devices. Use --device auto or cpu."
+        )
+    return torch.device("cuda", index)
+
+
+def usable_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, min(allowed or 1, psutil.cpu_count(logical=False) or allowed or 1))
+
+
+def single_core_threads(count: int) -> ThreadPoolExecutor:
+    """Threads in each of which torch keeps to one core, so that they don't fight."""
+    pool, ready, own = ThreadPoolExecutor(count), threading.Barrier(count), torch.get_num_threads()
+
+    def set_up(_: int) -> None:
+        torch.get_num_threads()  # a first use sets the thread up, which would undo the next line
+        torch.set_num_threads(1)
+        ready.wait()  # so that every thread gets one of these calls
+
+    list(pool.map(set_up, range(count)))
+    torch.set_num_threads(own)
+    return pool
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return psutil.virtual_memory().available
+
+
+def check_fits(size: int, device: torch.device, what: str, fix: str) -> None:
+    if size > (free := free_memory(device)):
+        raise InputError(
+            f"{what} needs {size / 1e9:,.1f} GB, but {device} has {free / 1e9:,.1f} GB free. {fix}"
+        )
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's activations back, only to fault them in again."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+    if mallopt:
+        trim_threshold, mmap_threshold = -1, -3
+        mallopt(mmap_threshold, 32 << 20)
+        mallopt(trim_threshold, 256 << 20)

@@ -1,0 +1,109 @@
+"""The synchronous workers of one job. A lone process is a job of one."""
+
+import os
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from pixelpg.errors import PeerLost
+
+JOIN_SECONDS = 600
+
+
+@dataclass
+class Ranks:
+    rank: int = 0
+    size: int = 1
+    local_rank: int = 0
+    local_size: int = 1
+    rendezvous: str = "env://"
+    _wait: timedelta = timedelta(seconds=JOIN_SECONDS)
+    _host_group: Any = None
+    _device_group: Any = None
+
+    @classmethod
+    def from_environment(cls) -> "Ranks":
+        """Read what torchrun has set."""
+        if "MASTER_ADDR" not in os.environ:
+            return cls()
+        names = {"RANK": 0, "WORLD_SIZE": 1, "LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
+        rank, size, local_rank, local_size = (int(os.environ.get(*pair)) for pair in names.items())
+        return cls(rank, size, local_rank, local_size)
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    @contextmanager
+    def joined(self) -> Iterator[None]:
+        if self.size == 1:
+            yield
+            return
+        with self._talking():
+            dist.init_process_group("gloo", self.rendezvous, self._wait, self.size, self.rank)
+        yield
+        dist.destroy_process_group()  # not after a failure, when it could wait on a dead worker
+
+    def configure(self, device: torch.device, timeout: float) -> None:
+        """From now, wait `timeout` seconds at most, and send gradients by NCCL if we can."""
+        if self.size == 1:
+            return
+        # NCCL refuses two workers on one GPU; gloo takes CUDA tensors too.
+        places = self.gather((platform.node(), str(device)))
+        nccl = len(set(places)) == self.size and all("cuda" in name for _, name in places)
+        with self._talking():
+            self._wait = timedelta(seconds=timeout)
+            self._host_group = self._device_group = dist.new_group(timeout=self._wait)
+            if nccl and dist.is_nccl_available():
+                self._device_group = dist.new_group(timeout=self._wait, backend="nccl")
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        """Add up across workers, in place."""
+        if self.size > 1:
+            with self._talking():
+                dist.all_reduce(tensor, group=self._device_group)
+        return tensor
+
+    def meet(self) -> None:
+        """Wait for everyone. The leader's error names any worker that doesn't come."""
+        if self.size > 1:
+            with self._talking():
+                dist.monitored_barrier(self._host_group, self._wait, wait_all_ranks=True)
+
+    def gather(self, value: Any, to_all: bool = True) -> list[Any]:
+        """Every worker's value, by rank. Without `to_all`, only the leader gets them."""
+        if self.size == 1:
+            return [value]
+        values: list[Any] = [None] * self.size
+        with self._talking():
+            if to_all:
+                dist.all_gather_object(values, value, self._host_group)
+            else:
+                dist.gather_object(value, values if self.leads else None, 0, self._host_group)
+        return values
+
+    def broadcast(self, value: Any) -> Any:
+        """The leader's value."""
+        box = [value]
+        if self.size > 1:
+            with self._talking():
+                dist.broadcast_object_list(box, 0, self._host_group)
+        return box[0]
+
+    @contextmanager
+    def _talking(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            detail = str(error).strip().partition("\n")[0]
+            raise PeerLost(
+                f"worker {self.rank} lost touch with the others: {detail:.300} "
+                "If a worker is just slow, raise env.timeout."
+            ) from None

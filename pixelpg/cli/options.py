@@ -1,0 +1,17 @@
+"""Arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Run = Annotated[Path, Argument(metavar="RUN", help="A run folder, or a policy file.")]
+Env = Annotated[
+    str | None, Option("--env", metavar="ENV", help="Use this environment instead of the run's.")
+]
+Trust = Annotated[bool, Option("--trust", help="Import the Python code that the run names.")]
+Episodes = Annotated[int, Option(min=1, metavar="N", help="How many episodes to play.")]
+Seed = Annotated[int, Option(min=0, metavar="N", help="Picks the levels and the sampled actions.")]
+Greedy = Annotated[bool, Option("--greedy", help="Take the likeliest action instead of sampling.")]
+MaxSteps = Annotated[int | None, Option(min=1, metavar="N", help="Cut each episode here.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]

@@ -1,0 +1,117 @@
+"""The commands that train."""
+
+import os
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pixelpg.cli import options
+from pixelpg.config.reading import merge, parse_assignments, preset_names, read_file
+from pixelpg.imports import names_code
+from pixelpg.storage.runs import RunFolder
+from pixelpg.storage.trust import needs_trust
+from pixelpg.training import api
+from pixelpg.training.job import Interrupted, Run
+
+# Text, so that 1e6 and 1_000_000 reach the settings' own parser.
+Steps = Annotated[str | None, Option(metavar="N", help="Total steps, summed over workers.")]
+Device = Annotated[str | None, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N or mps.")]
+Workers = Annotated[int | None, Option(metavar="N", help="Synchronous workers on this machine.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. Repeat as needed.")
+]
+Algo = Annotated[str | None, Option(metavar="NAME", help="ppo (default), reinforce, a2c or dqn.")]
+Preset = Annotated[str | None, Option(metavar="NAME", help=", ".join(preset_names()) + ".")]
+ConfigFile = Annotated[Path | None, Option(metavar="FILE.toml", help="A file of settings.")]
+ENV_HELP = "A Gymnasium or PettingZoo id, package.module:name or path/file.py:name."
+
+
+def train(
+    env: Annotated[str | None, Argument(help=f"{ENV_HELP} The default is Slingshot.")] = None,
+    algo: Algo = None,
+    preset: Preset = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    steps: Steps = None,
+    stop_at: Annotated[
+        float | None, Option(metavar="SCORE", help="Stop when the last 20 episodes average this.")
+    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Seed of every random stream.")] = None,
+    device: Device = None,
+    workers: Workers = None,
+    checkpoint_every: Annotated[
+        str | None, Option(metavar="STEPS", help="Steps between checkpoints.")
+    ] = None,
+    out: Annotated[Path | None, Option(metavar="RUN", help="A new folder for the run.")] = None,
+) -> None:
+    """Train an agent and write a run folder."""
+    settings = merge(read_file(config) if config else {}, parse_assignments(assignments or ()))
+    _report(
+        lambda: api.train(
+            env,
+            algo,
+            preset=preset,
+            config=settings,
+            steps=steps,  # type: ignore[arg-type]
+            stop_at=stop_at,
+            seed=seed,
+            device=device,
+            workers=workers,
+            checkpoint_every=checkpoint_every,  # type: ignore[arg-type]
+            out=out,
+        )
+    )
+
+
+def resume(
+    run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")],
+    steps: Steps = None,
+    env: options.Env = None,
+    device: Device = None,
+    workers: Workers = None,
+    trust: options.Trust = False,
+) -> None:
+    """Go on from a run's newest checkpoint."""
+    _report(
+        lambda: api.resume(
+            run,
+            steps=steps,  # type: ignore[arg-type]
+            env=env,
+            device=device,
+            workers=workers,
+            trust=trust,
+        )
+    )
+
+
+def _report(work: Callable[[], Run]) -> None:
+    leads = os.environ.get("RANK", "0") == "0" or "MASTER_ADDR" not in os.environ
+    try:
+        run = work()
+    except Interrupted as stop:
+        hint = f". Go on with: {_command('resume', stop.run)}" if leads else ""
+        raise KeyboardInterrupt(f"{stop}{hint}") from None
+    if not leads:
+        return
+    score = "No episode has ended" if run.score is None else f"Score {run.score:.4g}"
+    print(f"{score} after {run.steps:,} steps and {run.seconds:,.0f} s. Saved in {run.path}")
+    if total := sum(run.time_spent.values()):
+        print("Time:", ", ".join(f"{name} {s / total:.0%}" for name, s in run.time_spent.items()))
+    print("Next:")
+    print(" ", _command("eval", run))
+    print(" ", _command("record", run, "--out", str(run.path / "play.gif")))
+    print(" ", shlex.join(["pixelpg", "plot", str(run.path), "--out", str(run.path / "curve.png")]))
+    print(" ", _command("resume", run, "--steps", str(2 * run.steps)))
+
+
+def _command(name: str, run: Run, *more: str) -> str:
+    config = RunFolder(run.path).read_config()
+    words = ["pixelpg", name, str(run.path), *more]
+    if needs_trust(config.env):
+        words += ["--env", config.env.id]
+    if any(names_code(config.for_team(team).model.encoder) for team in ("", *config.teams)):
+        words.append("--trust")
+    return shlex.join(words)

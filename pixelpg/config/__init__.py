@@ -1,0 +1,1 @@
+"""Settings, layered as defaults, preset, file and flags."""

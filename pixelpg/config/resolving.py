@@ -1,0 +1,96 @@
+"""Lay the user's settings over the recipe for their environment, and check the result."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from pydantic import BaseModel, ValidationError
+
+from pixelpg.config.reading import Layer, expand, merge, read_file, read_preset
+from pixelpg.errors import InputError, suggest
+from pixelpg.settings import CONFIG_VERSION, Config, TeamSettings
+
+RECIPES = Path(__file__).with_name("recipes.toml")
+Settings = Mapping[str, Any] | str | Path | None
+
+
+def user_layer(preset: str | None, config: Settings, flags: Mapping[str, Any]) -> Layer:
+    """Preset, then file or dict, then the flags that were given."""
+    is_file = isinstance(config, str | Path)
+    return merge(
+        read_preset(preset) if preset else {},
+        read_file(Path(config)) if is_file else expand(config or {}),  # type: ignore[arg-type]
+        expand({key: value for key, value in flags.items() if value is not None}),
+    )
+
+
+def resolve(user: Layer, kind: str) -> Config:
+    """`kind` is "atari", "pixels" or "vector"."""
+    asked, recipes = validate(user), read_file(RECIPES)
+    groups = ["any", kind]
+    if kind != "vector" and asked.model.encoder.lower() != "fast":
+        groups.append("other_encoder")
+    layers = [recipes[group].get(name, {}) for group in groups for name in ("all", asked.algo)]
+    return validate(merge(*layers, user))
+
+
+def validate(layer: Layer) -> Config:
+    version = layer.get("version", CONFIG_VERSION)
+    if isinstance(version, int) and version > CONFIG_VERSION:
+        raise InputError(
+            f"these settings are in format {version}, and this pixelpg reads up to "
+            f"{CONFIG_VERSION}. Upgrade to a pixelpg that reads format {version}."
+        )
+    prefix = ""
+    try:
+        config = Config.model_validate(layer)
+        for name in config.teams:
+            prefix = f"teams.{name}."
+            config.for_team(name)
+    except ValidationError as error:
+        raise InputError(_explain(error, prefix)) from None
+    try:
+        json.dumps(config.env.kwargs), tomli_w.dumps(config.env.kwargs)
+    except TypeError as error:
+        raise InputError(
+            f"env.kwargs can't be saved with the run: {error}. Keep to numbers, text, lists and "
+            "tables, or give a function that makes the environment."
+        ) from None
+    return config
+
+
+def to_toml(config: Config) -> str:
+    return tomli_w.dumps(config.model_dump(exclude_none=True))
+
+
+def setting_names(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:
+    for name, field in model.model_fields.items():
+        if isinstance(field.default, BaseModel):
+            yield from setting_names(type(field.default), f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+def _explain(error: ValidationError, prefix: str) -> str:
+    problem = error.errors()[0]
+    location = [str(part) for part in problem["loc"] if isinstance(part, str)]
+    key, value = ".".join(location), problem["input"]
+    if problem["type"] == "extra_forbidden":
+        while isinstance(value, dict) and value:
+            part, value = next(iter(value.items()))
+            key += f".{part}"
+        known = list(setting_names())
+        if location[0] == "teams":
+            known = [f"teams.{location[1]}.{name}" for name in TeamSettings.model_fields]
+        elsewhere = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
+        hint = f" Did you mean {' or '.join(map(repr, elsewhere))}?" if elsewhere else ""
+        return (
+            f"unknown setting {prefix + key!r}.{hint or suggest(key, known)} "
+            "docs/settings.md lists them all."
+        )
+    reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if problem["type"] == "model_type":
+        reason = f"is a table: set one of its keys, as in {key}.KEY=VALUE"
+    return f"{prefix}{key} {reason} (got {value!r:.60})." if key else f"{reason}."

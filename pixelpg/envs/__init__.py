@@ -1,0 +1,1 @@
+"""Environments as rows. Nothing here imports torch."""

@@ -1,0 +1,147 @@
+"""A Gymnasium vector environment that the user built, in any autoreset mode."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv, utils
+
+from pixelpg.envs.actions import ActionCodec
+from pixelpg.envs.faults import blame
+from pixelpg.envs.games import Outcome, check_step, close_quietly, moves_to_mask
+from pixelpg.envs.observations import MASK_KEY
+from pixelpg.envs.scribe import join, share_of
+from pixelpg.envs.slots import Rules
+from pixelpg.specs import SOLO
+from pixelpg.types import Arrival, Decision, State
+
+WHOLE_BATCH = "batch"
+
+
+def split(env: VectorEnv, observations: Any, infos: Mapping[str, Any]) -> list[Outcome]:
+    """Each sub-environment's observation, mask and info."""
+    masks = _method_masks(env)
+    outcomes = []
+    for index, observation in enumerate(utils.iterate(env.observation_space, observations)):
+        info = _info_of(infos, index)
+        mask = info.get(MASK_KEY, masks[index])
+        if mask is None and isinstance(observation, Mapping):
+            mask = observation.get(MASK_KEY)
+        outcomes.append(Outcome({SOLO: observation}, {SOLO: mask}, {SOLO: info}))
+    return outcomes
+
+
+class ReadyMadeEnvs:
+    """A sub-environment can't be paused. While its row isn't live it gets some legal action, and
+    if that spoils the start of its next episode it is reset on its own."""
+
+    def __init__(self, env: VectorEnv, rules: Rules) -> None:
+        self.count = env.num_envs
+        self._env, self._rules = env, rules
+        # `metadata` may be shared between instances, so the attribute comes first.
+        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self._scribes = [rules.scribe(index) for index in range(self.count)]
+        self._codec = ActionCodec(rules.layout.teams[SOLO].actions)
+        self._now: list[Outcome] = []
+        self._ended = np.zeros(self.count, bool)
+        self._steps = 0
+
+    def reset(self, seeds: Sequence[int | None]) -> Arrival:
+        with blame(WHOLE_BATCH, self._steps):
+            self._now = split(self._env, *self._seeded_reset([seed or 0 for seed in seeds]))
+        self._ended[:] = False
+        arrivals = []
+        for index, (scribe, seed) in enumerate(zip(self._scribes, seeds, strict=True)):
+            with blame(index, self._steps):
+                arrivals.append(scribe.idle() if seed is None else scribe.begin(self._now[index]))
+        return join(arrivals)
+
+    def step(self, decisions: dict[str, Decision]) -> Arrival:
+        self._steps += 1
+        with blame(WHOLE_BATCH, self._steps):
+            observations, *results, infos = check_step(self._env.step(self._actions(decisions)))
+            self._now = split(self._env, observations, infos)
+        ended = np.logical_or(results[1], results[2])
+        fresh = self._ended if self._mode is AutoresetMode.NEXT_STEP else ended
+        self._ended = ended
+        arrivals = [self._record(index, results, infos) for index in range(self.count)]
+
+        waiting = np.array([not (s.acting or s.cut_short) for s in self._scribes])
+        waiting &= self._rules.autoreset
+        if self._mode is AutoresetMode.NEXT_STEP:
+            waiting &= fresh | ~ended  # the next step brings its first observation
+        self._restart(waiting & ~fresh | ended & (self._mode is AutoresetMode.DISABLED))
+        for index in np.flatnonzero(waiting):
+            with blame(index, self._steps):
+                arrivals[index] = self._scribes[index].begin(self._now[index], arrivals[index])
+        return join(arrivals)
+
+    def snapshot(self) -> list[State] | None:
+        return None
+
+    def restore(self, snapshot: list[State]) -> Arrival | None:
+        return None
+
+    def close(self) -> None:
+        close_quietly(self._env)
+
+    def _seeded_reset(self, seeds: list[Any]) -> tuple[Any, Any]:
+        takes_list = hasattr(self._env.unwrapped, "env_fns")
+        return self._env.reset(seed=seeds if takes_list else seeds[0])
+
+    def _actions(self, decisions: dict[str, Decision]) -> Any:
+        actions = [
+            scribe.actions(share_of(decisions, index, self.count))[SOLO]
+            if scribe.acting
+            else self._codec.any_legal(self._now[index].masks[SOLO])
+            for index, scribe in enumerate(self._scribes)
+        ]
+        space = self._env.single_action_space
+        return utils.concatenate(space, actions, utils.create_empty_array(space, self.count))
+
+    def _record(self, index: int, results: list[np.ndarray], infos: Mapping[str, Any]) -> Arrival:
+        scribe, outcome = self._scribes[index], self._now[index]
+        if not scribe.acting:
+            return scribe.idle()
+        if self._ended[index] and self._mode is AutoresetMode.SAME_STEP:
+            info = _info_of(infos.get("final_info", {}), index)
+            outcome = Outcome(
+                {SOLO: infos["final_obs"][index]}, {SOLO: info.get(MASK_KEY)}, {SOLO: info}
+            )
+        with blame(index, self._steps):
+            return scribe.record(Outcome(*outcome[:3], *({SOLO: r[index]} for r in results)))
+
+    def _restart(self, which: np.ndarray) -> None:
+        if not which.any():
+            return
+        with blame(WHOLE_BATCH, self._steps):
+            outcomes = split(self._env, *self._env.reset(options={"reset_mask": which.copy()}))
+        for index in np.flatnonzero(which):
+            self._now[index], self._ended[index] = outcomes[index], False
+
+
+def _info_of(infos: Mapping[str, Any], index: int) -> dict[str, Any]:
+    return {
+        key: infos[key][index]
+        for key in (MASK_KEY, "lives")
+        if key in infos and (f"_{key}" not in infos or infos[f"_{key}"][index])
+    }
+
+
+def _method_masks(env: VectorEnv) -> Sequence[Any]:
+    inner: Any = env.unwrapped
+    if hasattr(inner, "action_masks"):
+        return inner.action_masks()
+    if not hasattr(inner, "call"):
+        return [None] * env.num_envs
+    if not hasattr(inner, "_pixelpg_mask_method"):  # asking costs a round trip to each process
+        names = ("action_masks", "legal_moves")
+        found = [name for name in names if all(inner.call("has_wrapper_attr", name))]
+        inner._pixelpg_mask_method = found[0] if found else None
+    if inner._pixelpg_mask_method is None:
+        return [None] * env.num_envs
+    masks = inner.call(inner._pixelpg_mask_method)
+    if inner._pixelpg_mask_method == "legal_moves":
+        return [moves_to_mask(moves, env.single_action_space) for moves in masks]
+    return masks

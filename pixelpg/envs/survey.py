@@ -1,0 +1,164 @@
+"""Try one environment, and work out its teams and their inputs."""
+
+import contextlib
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.vector import VectorEnv
+
+from pixelpg.envs import readymade
+from pixelpg.envs.actions import ActionCodec, describe_actions
+from pixelpg.envs.faults import blame
+from pixelpg.envs.games import Game, Outcome, TeamGame, as_game, close_quietly
+from pixelpg.envs.neighbours import link_teams
+from pixelpg.envs.observations import MASK_KEY, describe_inputs, offers_inputs
+from pixelpg.envs.slots import SEED_HALF
+from pixelpg.envs.source import Source
+from pixelpg.errors import InputError, suggest
+from pixelpg.settings import Config
+from pixelpg.specs import SOLO, Layout, Team
+
+TIMED_STEPS = 5
+
+
+@dataclass
+class Survey:
+    spaces: dict[str, tuple[Space, Space]]  # each agent's observation and action space
+    first: Outcome = field(default_factory=lambda: Outcome({}, {}, {}))
+    multi_agent: bool = False
+    neighbours: Mapping[str, Any] = field(default_factory=dict)
+    vector_count: int = 0  # the size of a ready-made vector environment
+    one_per_process: bool = False
+    step_seconds: float = 0.0
+    time_limit: int | None = None
+
+
+def survey(source: Source) -> Survey:
+    env = source.make()
+    try:
+        if isinstance(env, VectorEnv):
+            with blame(readymade.WHOLE_BATCH, 0):
+                first = readymade.split(env, *env.reset(seed=SEED_HALF))[0]
+            spaces = {SOLO: (env.single_observation_space, env.single_action_space)}
+            return Survey(spaces, first, vector_count=env.num_envs)
+        with blame(0, 0):
+            game = as_game(env)
+            first = game.reset(SEED_HALF)
+        return Survey(
+            game.spaces,
+            first,
+            multi_agent=isinstance(game, TeamGame),
+            neighbours=getattr(getattr(env, "unwrapped", env), "neighbours", {}),
+            one_per_process=bool(getattr(env, "metadata", {}).get("one_per_process")),
+            step_seconds=0.0 if source.single else _time_steps(game, first),
+            time_limit=getattr(getattr(env, "spec", None), "max_episode_steps", None),
+        )
+    finally:
+        close_quietly(env)
+
+
+def lay_out(found: Survey, config: Config) -> tuple[Layout, list[str]]:
+    """Group the agents into teams, and list what was assumed about their observations."""
+    teams, notes = {}, []
+    for name, agents in _group(found, config).items():
+        observations, actions = found.spaces[agents[0]]
+        sample = found.first.observations.get(agents[0])
+        inputs, assumed = describe_inputs(observations, config.frames, sample)
+        notes += [f"{name}: {note}" if found.multi_agent else note for note in assumed]
+        masked = _mask_of(found.first, agents[0]) is not None
+        teams[name] = Team(
+            agents=agents, inputs=inputs, actions=describe_actions(actions), masked=masked
+        )
+    links = config.neighbours
+    kinds = ["neighbours"] * links.observations + ["fingerprints"] * links.fingerprints
+    if not (kinds or links.rewards):
+        return Layout(teams=teams, multi_agent=found.multi_agent), notes
+    graph = links.graph or (found.neighbours if found.multi_agent else {})
+    if not graph:
+        raise InputError(
+            "the neighbours settings need several agents and a graph. Set neighbours.graph, or "
+            "give the environment a `neighbours` attribute: a dict from agent to list of agents."
+        )
+    graph = {str(agent): tuple(map(str, others)) for agent, others in graph.items()}
+    layout = Layout(
+        teams=link_teams(teams, graph, kinds),
+        multi_agent=True,
+        neighbours=graph,
+        spatial_discount=links.discount,
+        share_rewards=links.rewards,
+    )
+    return layout, notes
+
+
+def check_fit(layout: Layout, found: Survey, name: str) -> None:
+    """Refuse an environment that a saved policy can't play."""
+    fix = "Use the environment that the run was trained on."
+    if found.spaces.keys() != layout.agents.keys():
+        raise InputError(
+            f"{name} has agents {list(found.spaces)}, the policy {list(layout.agents)}. {fix}"
+        )
+    for agent, team in layout.agents.items():
+        observations, actions = found.spaces[agent]
+        if describe_actions(actions) != team.actions:
+            raise InputError(f"the actions of {name}, {actions}, aren't the policy's. {fix}")
+        if not offers_inputs(observations, team.inputs):
+            raise InputError(
+                f"the observations of {name}, {observations}, aren't the policy's. {fix}"
+            )
+
+
+def _group(found: Survey, config: Config) -> dict[str, tuple[str, ...]]:
+    def likeness(agent: str) -> Any:
+        observations, actions = found.spaces[agent]
+        return describe_inputs(observations, config.frames)[0], describe_actions(actions)
+
+    groups = {name: team.agents for name, team in config.teams.items() if team.agents}
+    named = [agent for agents in groups.values() for agent in agents]
+    for agent in named:
+        if agent not in found.spaces or named.count(agent) > 1 or not found.multi_agent:
+            raise InputError(
+                f"teams: {agent!r} should be in one team, and be one of the agents of a PettingZoo "
+                f"environment. The agents are {list(found.spaces)}."
+            )
+    for name, agents in groups.items():
+        if any(likeness(agent) != likeness(agents[0]) for agent in agents):
+            raise InputError(f"the agents of teams.{name} have different spaces. Split the team.")
+    by_stem: dict[str, list[str]] = {}
+    for agent in found.spaces:
+        if agent not in named:
+            stem = re.sub(r"[_\- ]?\d+$", "", agent) or "agents"
+            by_stem.setdefault(stem if config.sharing == "name" else agent, []).append(agent)
+    for stem, members in by_stem.items():
+        if stem not in groups and all(likeness(a) == likeness(members[0]) for a in members):
+            groups[stem] = tuple(members)
+        else:
+            groups |= {agent: (agent,) for agent in members}
+    for name in config.teams.keys() - groups.keys():
+        raise InputError(
+            f"there is no team {name!r}.{suggest(name, groups)} The teams are {list(groups)}."
+        )
+    return groups
+
+
+def _mask_of(outcome: Outcome, agent: str) -> Any:
+    mask, observation = outcome.masks.get(agent), outcome.observations.get(agent)
+    return observation.get(MASK_KEY) if mask is None and isinstance(observation, Mapping) else mask
+
+
+def _time_steps(game: Game, outcome: Outcome) -> float:
+    codecs = {name: ActionCodec(describe_actions(pair[1])) for name, pair in game.spaces.items()}
+    seconds = []
+    with contextlib.suppress(Exception):  # the run itself reports faults, with their step
+        for _ in range(TIMED_STEPS):
+            actions = {a: codecs[a].any_legal(_mask_of(outcome, a)) for a in outcome.observations}
+            start = time.perf_counter()
+            outcome = game.step(actions)
+            seconds.append(time.perf_counter() - start)
+            if any(outcome.terminated.values()) or any(outcome.truncated.values()):
+                break
+    return float(np.median(seconds)) if seconds else 0.0

@@ -1,0 +1,62 @@
+"""The errors that pixelpg raises on purpose, and its notices."""
+
+import difflib
+import importlib
+import logging
+import traceback
+from collections.abc import Iterable
+from types import ModuleType
+
+log = logging.getLogger("pixelpg")
+
+
+class PixelpgError(Exception):
+    """Base class of the errors that pixelpg raises on purpose."""
+
+
+class InputError(PixelpgError, ValueError):
+    """A setting, file or argument is wrong. The command exits with 2."""
+
+
+class RunError(PixelpgError, RuntimeError):
+    """Work began and could not go on. The command exits with 1."""
+
+
+class PeerLost(RunError):
+    """Another worker failed or fell silent; this one is only the witness."""
+
+
+class Untrusted(InputError):
+    """A run names code or files. `env` is the environment to name again, if that is enough."""
+
+    def __init__(self, reason: str, env: str | None = None) -> None:
+        super().__init__(reason, env)
+        self.reason, self.env = reason, env
+
+    def __str__(self) -> str:
+        again = "name the environment again (env=...), or " if self.env else ""
+        return f"{self.reason} If you trust the run, {again}pass trust=True."
+
+
+def show_cause(error: BaseException) -> None:
+    """Print the traceback of the user's own code, where that is what ended a run."""
+    if isinstance(error, RunError) and error.__cause__:
+        traceback.print_exception(error.__cause__)
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """Return " Did you mean ...?" for the closest known word, or nothing."""
+    by_lower = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
+    return f" Did you mean {by_lower[close[0]]!r}?" if close else ""
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or name the command that installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(
+            f"this needs {module}, which is in the {extra!r} extra. "
+            f'In the pixelpg folder, run: pip install ".[{extra}]"'
+        ) from error

@@ -1,0 +1,56 @@
+"""Find the code behind `package.module:name` or `path/file.py:name`."""
+
+import importlib
+import importlib.util
+import sys
+import zlib
+from pathlib import Path
+from types import ModuleType
+
+from pixelpg.errors import InputError
+
+
+def names_code(reference: str) -> bool:
+    """Whether using this reference imports code that it names."""
+    return ":" in reference
+
+
+def import_reference(reference: str) -> tuple[ModuleType, str]:
+    """Import the module before the colon, and return it with the name after it."""
+    location, _, name = reference.rpartition(":")
+    try:
+        return _import_file(Path(location)) if location.endswith(".py") else _import(location), name
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"can't import {location!r}: {type(error).__name__}: {error}. "
+            "Give package.module:name or path/file.py:name, and install what it needs."
+        ) from error
+
+
+def _import(module: str) -> ModuleType:
+    # `python -m` has the working folder on its path; the installed command should act the same.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    return importlib.import_module(module)
+
+
+def _import_file(path: Path) -> ModuleType:
+    path = path.expanduser().resolve()
+    if not path.is_file():
+        raise InputError(f"there is no file {path}. Check the path before the colon.")
+    name = f"_pixelpg_user_{zlib.crc32(bytes(path)):08x}"
+    if name in sys.modules:
+        return sys.modules[name]
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # the file may import its siblings
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

@@ -1,0 +1,1 @@
+"""The parts that every algorithm shares: batches, schedules, the optimiser step, replay."""

@@ -1,0 +1,141 @@
+"""Picture encoders. Each takes `[N, C, H, W]` floats and gives `[N, features]`."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+
+from pixelpg.errors import InputError, suggest
+from pixelpg.imports import import_reference, names_code
+from pixelpg.nets.resnet import ResNet18
+from pixelpg.settings import ModelSettings
+
+Shape = tuple[int, int, int]  # channels, height, width
+MIN_SIDE = 36  # of the picture, for the 8x8, 4x4 and 3x3 convolutions
+
+
+def orthogonal(module: nn.Module, gain: float = math.sqrt(2)) -> nn.Module:
+    for layer in module.modules():
+        if isinstance(layer, nn.Conv2d | nn.Linear):
+            nn.init.orthogonal_(layer.weight, gain)
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+    return module
+
+
+class FlattenChannelsLast(nn.Module):
+    """Flattens in the order in which the activations lie in memory, so nothing is copied."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.permute(0, 2, 3, 1).flatten(1)
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        self.branch = nn.Sequential(nn.ReLU(), first, nn.ReLU(), second)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + self.branch(x)
+
+
+def fast(shape: Shape, width: int = 256) -> nn.Module:
+    """Half the Nature widths, with a normalisation after each layer. Pairs with Muon."""
+    large = min(shape[1:]) >= MIN_SIDE
+    plan = [(16, 8, 4, 0), (32, 4, 2, 0), (32, 3, 1, 0)] if large else [(32, 3, 1, 1)] * 2
+    layers: list[nn.Module] = []
+    channels = shape[0]
+    for out, kernel, stride, padding in plan:
+        convolution = nn.Conv2d(channels, out, kernel, stride, padding)
+        layers += [convolution, nn.GroupNorm(1, out, affine=False), nn.ReLU()]
+        channels = out
+    norm = nn.LayerNorm(width, elementwise_affine=False)
+    return orthogonal(_with_dense(layers, shape, width).extend([norm, nn.ReLU()]))
+
+
+def nature(shape: Shape, width: int = 512) -> nn.Module:
+    """Mnih et al. 2015."""
+    return orthogonal(_with_dense(_nature_convolutions(shape), shape, width).append(nn.ReLU()))
+
+
+def classic(shape: Shape, width: int = 512) -> nn.Module:
+    """Convolutions without bias, the last as large as its input (7x7), then a linear 200."""
+    layers = _nature_convolutions(shape, bias=False)
+    # A convolution that covers its whole input is a dense layer, which runs faster.
+    encoder = _with_dense(layers, shape, width, bias=False)
+    return orthogonal(encoder.extend([nn.ReLU(), nn.Linear(width, 200)]))
+
+
+def impala(shape: Shape, width: int = 256) -> nn.Module:
+    """The ResNet of Espeholt et al. 2018."""
+    layers: list[nn.Module] = []
+    for before, after in ((shape[0], 16), (16, 32), (32, 32)):
+        layers += [nn.Conv2d(before, after, 3, padding=1), nn.MaxPool2d(3, 2, padding=1)]
+        layers += [Residual(after), Residual(after)]
+    return _with_dense([*layers, nn.ReLU()], shape, width).append(nn.ReLU())
+
+
+ENCODERS: dict[str, Callable[..., nn.Module]] = {
+    "fast": fast,
+    "nature": nature,
+    "classic": classic,
+    "impala": impala,
+    "resnet18": ResNet18,
+}
+
+
+def make_encoder(settings: ModelSettings, shape: Shape) -> tuple[nn.Module, int]:
+    """The encoder that the settings name, and how many features it gives."""
+    name = settings.encoder
+    if names_code(name):
+        module, attribute = import_reference(name)
+        maker = getattr(module, attribute, None)
+    else:
+        maker = ENCODERS.get(name.lower())
+    if maker is None:
+        raise InputError(
+            f"unknown encoder {name!r}.{suggest(name, ENCODERS)} Use one of {', '.join(ENCODERS)}, "
+            "or the import path of your own: package.module:name or path/file.py:name."
+        )
+    try:
+        encoder = maker(shape, settings.width) if settings.width else maker(shape)
+        features = _output_shape(encoder.eval(), shape)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"the encoder {name} fails on pictures of shape {shape}: {error!r}. It is called "
+            "with (channels, height, width) and should give a module from [N, C, H, W] to [N, F]."
+        ) from error
+    if len(features) != 1:
+        raise InputError(f"the encoder {name} gives shape [N, {features}]. Flatten its output.")
+    if settings.freeze_encoder:
+        getattr(encoder, "backbone", encoder).requires_grad_(False)
+    return encoder, features[0]
+
+
+def _nature_convolutions(shape: Shape, bias: bool = True) -> list[nn.Module]:
+    if min(shape[1:]) < MIN_SIDE:
+        raise InputError(
+            f"this encoder needs pictures of at least {MIN_SIDE}x{MIN_SIDE}, not "
+            f"{shape[1]}x{shape[2]}. Raise frames.size, or use model.encoder=fast."
+        )
+    layers: list[nn.Module] = []
+    for plan in ((shape[0], 32, 8, 4), (32, 64, 4, 2), (64, 64, 3, 1)):
+        layers += [nn.Conv2d(*plan, bias=bias), nn.ReLU(inplace=True)]
+    return layers
+
+
+def _with_dense(
+    layers: list[nn.Module], shape: Shape, width: int, bias: bool = True
+) -> nn.Sequential:
+    encoder = nn.Sequential(*layers, FlattenChannelsLast())
+    return encoder.append(nn.Linear(_output_shape(encoder, shape)[0], width, bias))
+
+
+@torch.no_grad()
+def _output_shape(module: nn.Module, shape: Shape) -> tuple[int, ...]:
+    blank = torch.zeros(2, *shape).contiguous(memory_format=torch.channels_last)
+    return tuple(module(blank).shape[1:])

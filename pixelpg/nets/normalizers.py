@@ -1,0 +1,81 @@
+"""Running statistics for inputs and values. They change only between rollouts."""
+
+import torch
+from torch import Tensor, nn
+
+from pixelpg.maths.returns import mean_and_variance
+
+PIXEL_VARIANCE_FLOOR = 16.0  # keeps a pixel that never changed from exploding when it does
+PIXEL_CLIP, VECTOR_CLIP = 5.0, 10.0
+
+
+class RunningMoments(nn.Module):
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros(()))
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("variance", torch.zeros(shape))
+
+    def update(self, sums: Tensor) -> None:
+        """Merge in a batch, given as `moment_sums` (Chan et al. 1979)."""
+        mean, variance = mean_and_variance(sums)
+        added = sums.flatten()[0]
+        self.count += added
+        share, gap = added / self.count.clamp(min=1), mean - self.mean
+        self.variance += share * (variance - self.variance + (1 - share) * gap**2)
+        self.mean += share * gap
+
+
+class InputNormalizer(RunningMoments):
+    gain: Tensor
+    offset: Tensor
+
+    def __init__(self, shape: tuple[int, ...], picture: bool) -> None:
+        super().__init__(shape)
+        self._floor, self._clip = (
+            (PIXEL_VARIANCE_FLOOR, PIXEL_CLIP) if picture else (1e-8, VECTOR_CLIP)
+        )
+        self.register_buffer("gain", torch.full(shape, 1 / 255 if picture else 1.0))
+        self.register_buffer("offset", torch.zeros(shape))
+
+    def update(self, sums: Tensor) -> None:
+        super().update(sums)
+        self.gain.copy_((self.variance + self._floor).rsqrt())
+        self.offset.copy_(-self.mean * self.gain)
+
+    def forward(self, x: Tensor) -> Tensor:
+        # In place on one copy: for frames, this costs as much as a convolution otherwise.
+        x = x.to(torch.float32, copy=True)
+        return x.mul_(self.gain).add_(self.offset).clamp_(-self._clip, self._clip)
+
+
+class ByteScale(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x.to(torch.float32, copy=True).mul_(1 / 255)
+
+
+class ValueScale(RunningMoments):
+    """The units in which the critic works. Until it has seen a return, every value is zero."""
+
+    def __init__(self, enabled: bool) -> None:
+        super().__init__(())
+        self._enabled = enabled
+        self.variance.fill_(0.0 if enabled else 1.0)
+
+    @property
+    def deviation(self) -> Tensor:
+        return self.variance.sqrt().maximum(1e-6 * self.mean.abs() + 1e-15)
+
+    def update(self, sums: Tensor) -> None:
+        if self._enabled:
+            super().update(sums)
+
+    def to_units(self, returns: Tensor) -> Tensor:
+        return (returns - self.mean) / self.deviation
+
+    def from_units(self, value: Tensor) -> Tensor:
+        return torch.addcmul(self.mean, value, self.deviation)

@@ -1,0 +1,127 @@
+"""One team's whole network. Acting is the training pass with `T = 1`."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pixelpg.errors import InputError
+from pixelpg.maths import distributions
+from pixelpg.maths.distributions import Distribution
+from pixelpg.nets.encoders import orthogonal
+from pixelpg.nets.normalizers import ByteScale, InputNormalizer, ValueScale
+from pixelpg.nets.towers import Tower
+from pixelpg.settings import ModelSettings
+from pixelpg.specs import Input, Picture, Spec, Team
+
+
+class Design(Spec):
+    """With the team's inputs and actions, all that is needed to rebuild a network."""
+
+    model: ModelSettings
+    q_values: bool = False
+    dueling: bool = False
+    normalize_values: bool = True
+
+
+class Seen(NamedTuple):
+    """The network's arguments, all `[T, B, ...]`. Only the first row's carry is read."""
+
+    inputs: tuple[Tensor, ...]
+    mask: Tensor
+    first: Tensor
+    carry: Tensor
+
+
+class Output(NamedTuple):
+    distribution: Distribution
+    value: Tensor  # in the units of `value_scale`
+    scores: Tensor  # logits or Q-values, before the mask
+    carry: Tensor  # [B, carry_size], after the last row
+
+
+class Acted(NamedTuple):
+    action: Tensor
+    log_prob: Tensor
+    distribution: Distribution
+    value: Tensor  # in the units of the rewards that the team learns from
+
+
+class Policy(nn.Module):
+    epsilon: Tensor
+
+    def __init__(self, team: Team, design: Design) -> None:
+        super().__init__()
+        self.team, self.design = team, design
+        model = design.model
+        self._choices, self._dimensions = team.actions.mask_shape, team.actions.dimensions
+        if design.q_values and (self._choices[0] != 1 or self._dimensions):
+            raise InputError("dqn needs one Discrete action. Use ppo, a2c or reinforce here.")
+        if design.q_values and (model.core == "lstm" or model.separate_critic):
+            raise InputError(
+                "dqn takes neither model.core=lstm nor model.separate_critic. For memory, "
+                "raise frames.stack or use ppo, a2c or reinforce."
+            )
+        self.normalizers = nn.ModuleList(_normalizer(spec, model) for spec in team.inputs)
+        self.actor = Tower(team.inputs, model)
+        self.critic = Tower(team.inputs, model) if model.separate_critic else None
+        self._options = self._choices[0] * self._choices[1]
+        width = self.actor.width
+        self.action_head = orthogonal(nn.Linear(width, self._options + self._dimensions), 0.01)
+        self.value_head = orthogonal(nn.Linear(width, 1), 0.01 if design.q_values else 1.0)
+        self.log_std = nn.Parameter(torch.full((self._dimensions,), -0.5))
+        self.value_scale = ValueScale(design.normalize_values)
+        self.register_buffer("epsilon", torch.ones(()))
+        self.carry_size = self.actor.core.carry_size * (2 if self.critic else 1)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.eval()  # for good: dropout or batch statistics would make acting and learning differ
+
+    def forward(self, seen: Seen) -> Output:
+        pairs = zip(self.normalizers, seen.inputs, strict=True)
+        inputs = [normalizer(x.flatten(0, 1)) for normalizer, x in pairs]
+        split = self.actor.core.carry_size
+        features, carry = self.actor(inputs, seen.first, seen.carry[0, :, :split])
+        critic_features = features
+        if self.critic:
+            critic_features, critic_carry = self.critic(
+                inputs, seen.first, seen.carry[0, :, split:]
+            )
+            carry = torch.cat([carry, critic_carry], -1)
+        value = self.value_head(critic_features).squeeze(-1)
+        scores, mean = self.action_head(features).split([self._options, self._dimensions], -1)
+        scores = scores.unflatten(-1, self._choices)
+        if self.design.q_values:
+            if self.design.dueling:
+                scores = value[..., None, None] + scores - scores.mean(-1, keepdim=True)
+            value = scores.gather(-1, distributions.best_legal(scores, seen.mask))[..., 0, 0]
+            log_probs = distributions.epsilon_greedy(scores.detach(), seen.mask, self.epsilon)
+        else:
+            log_probs = distributions.masked_log_softmax(scores, seen.mask)
+        distribution = Distribution(log_probs, mean, self.log_std.expand_as(mean))
+        return Output(distribution, value, scores, carry)
+
+    @torch.no_grad()
+    def act(self, seen: Seen, noise: Tensor) -> tuple[Acted, Tensor]:
+        """Decide on one row, `[1, B]`, and return the carry for the next."""
+        distribution, value, _, carry = self(seen)
+        action = distribution.sample(noise)
+        value = self.value_scale.from_units(value)
+        return Acted(action, distribution.log_prob(action), distribution, value), carry
+
+    def draw_noise(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
+        return distributions.draw_noise(rng, shape, self._options, self._dimensions)
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        """The weights that Muon suits: not the heads, the biases or the memory."""
+        towers = [self.actor, self.critic] if self.critic else [self.actor]
+        parts = [part for tower in towers for part in (tower.branches, tower.hidden)]
+        return [p for part in parts for p in part.parameters() if p.dim() > 1 and p.requires_grad]
+
+
+def _normalizer(spec: Input, model: ModelSettings) -> nn.Module:
+    if isinstance(spec, Picture):
+        running = model.normalize_inputs and model.encoder.lower() != "resnet18"
+        return InputNormalizer(spec.shape, picture=True) if running else ByteScale()
+    running = model.normalize_inputs and not spec.categories and spec.kind != "fingerprints"
+    return InputNormalizer(spec.shape, picture=False) if running else nn.Identity()

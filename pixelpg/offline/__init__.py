@@ -1,0 +1,1 @@
+"""After training: evaluate, record, plot, compare, collect, predict and export."""

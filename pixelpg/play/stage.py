@@ -1,0 +1,95 @@
+"""Play whole episodes with a policy, on seeds that training never uses."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pixelpg.backend.device import usable_cores
+from pixelpg.envs.backends import choose_backend, open_envs
+from pixelpg.envs.slots import SEED_HALF, Rules
+from pixelpg.envs.source import Source
+from pixelpg.envs.survey import check_fit, survey
+from pixelpg.errors import InputError
+from pixelpg.play.player import Player
+from pixelpg.specs import Layout
+from pixelpg.storage.policies import SavedPolicy
+from pixelpg.types import Arrival, Decision, Envs, Episode
+
+SIDE_BY_SIDE = 16
+MAX_STEPS, ATARI_MAX_STEPS = 5_000, 27_000  # the second is the usual 30 minutes of play
+
+
+class Moment(NamedTuple):
+    """One step of a wave of episodes. Environment `e` plays episode `episodes[e]`."""
+
+    episodes: Sequence[int]
+    before: Arrival
+    players: dict[str, Player]
+    decisions: dict[str, Decision]
+    after: Arrival
+
+
+class Stage:
+    """An environment that has been checked against a policy's layout."""
+
+    def __init__(self, layout: Layout, source: Source, max_steps: int | None = None) -> None:
+        if max_steps is not None and max_steps < 1:
+            raise InputError(f"--max-steps should be at least 1, not {max_steps}.")
+        self.source, self.found = source, survey(source)
+        check_fit(layout, self.found, source.settings.id)
+        default = self.found.time_limit or (ATARI_MAX_STEPS if source.atari else MAX_STEPS)
+        self.rules = Rules(layout, autoreset=False, max_steps=max_steps or default)
+
+    @contextlib.contextmanager
+    def opened(self, count: int) -> Iterator[Envs]:
+        cores = usable_cores()
+        backend = choose_backend(self.source, self.found, cores)
+        count = min(count, self.source.settings.count) if backend == "process" else count
+        count = 1 if backend == "serial" and self.found.one_per_process else count
+        with contextlib.closing(open_envs(backend, self.source, self.rules, count)) as envs:
+            yield envs
+
+    def episodes(
+        self,
+        saved: SavedPolicy,
+        count: int,
+        seed: int,
+        greedy: bool,
+        side_by_side: int = SIDE_BY_SIDE,
+    ) -> list[Episode]:
+        """Episodes `0..count-1`, in order."""
+        finished = {}
+        with self.opened(min(count, side_by_side)) as envs:
+            for moment in play(saved, envs, range(count), seed, greedy):
+                finished |= {moment.episodes[each.env]: each for each in moment.after.episodes}
+        return [finished[index] for index in range(count)]
+
+
+def play(
+    saved: SavedPolicy, envs: Envs, episodes: Sequence[int], seed: int, greedy: bool
+) -> Iterator[Moment]:
+    """Each episode has its own level and noise, and each is played to its end. So its score
+    doesn't depend on the others, and short episodes aren't favoured."""
+    for start in range(0, len(episodes), envs.count):
+        wave = episodes[start : start + envs.count]
+        rngs = [np.random.default_rng([seed, episode]) for episode in wave]
+        seeds: list[int | None] = [int(rng.integers(SEED_HALF)) for rng in rngs]
+        before = envs.reset(seeds + [None] * (envs.count - len(wave)))
+        players = {
+            name: Player(policy, len(before.teams[name].live))
+            for name, policy in saved.policies.items()
+        }
+        while any(rows.live.any() for rows in before.teams.values()):
+            decisions = {}
+            for name, player in players.items():
+                members = len(player.policy.team.agents)
+                noise = np.concatenate([player.policy.draw_noise(rng, members) for rng in rngs])
+                noise = np.pad(
+                    noise * (not greedy), ((0, members * (envs.count - len(wave))), (0, 0))
+                )
+                decisions[name] = player.decide(before.teams[name], noise)
+            after = envs.step(decisions)
+            yield Moment(wave, before, players, decisions, after)
+            before = after

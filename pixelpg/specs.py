@@ -1,0 +1,130 @@
+"""What a policy sees and does: plain descriptions that are saved with its weights."""
+
+import math
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field
+
+SOLO = "agent"  # the name of the agent, and of its team, in a single-agent environment
+
+Path = tuple[str | int, ...]  # keys that lead to one leaf of a nested space
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, ser_json_inf_nan="constants")
+
+
+class Picture(Spec):
+    """One camera, and how its frames become the network's input."""
+
+    kind: Literal["picture"] = "picture"
+    path: Path
+    source_shape: tuple[int, ...]
+    source_dtype: str
+    height_axis: int  # the width is next; every other axis folds into the channels
+    low: float
+    high: float
+    crop: tuple[int, ...]
+    size: tuple[int, int]
+    grey: bool
+    stack: int
+
+    @property
+    def source_channels(self) -> int:
+        height, width = self.source_shape[self.height_axis : self.height_axis + 2]
+        return math.prod(self.source_shape) // (height * width)
+
+    @property
+    def channels(self) -> int:
+        """Channels of one frame of the stack."""
+        return 1 if self.grey else self.source_channels
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.size, self.stack * self.channels)
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Frames run from 0 to 255 either way; those deeper than a byte keep their fractions."""
+        return np.dtype(np.uint8 if np.dtype(self.source_dtype).itemsize == 1 else np.float32)
+
+
+class Vector(Spec):
+    """Numbers, or discrete values that are one-hot encoded."""
+
+    kind: Literal["vector", "neighbours", "fingerprints"] = "vector"
+    path: Path
+    source_shape: tuple[int, ...]
+    categories: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (sum(self.categories) or math.prod(self.source_shape),)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32)
+
+
+Input = Annotated[Picture | Vector, Field(discriminator="kind")]
+
+
+class Actions(Spec):
+    """An action space, as a tree.
+
+    The network sees it flat: one float for each choice, then one for each continuous dimension.
+    """
+
+    kind: Literal["discrete", "choices", "box", "dict", "tuple"]
+    shape: tuple[int, ...] = ()
+    dtype: str = "int64"
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    keys: Path = ()
+    children: tuple["Actions", ...] = ()
+
+    @property
+    def choices(self) -> tuple[int, ...]:
+        """How many options each discrete choice has."""
+        if self.kind in ("discrete", "choices"):
+            return tuple(int(high - low) + 1 for low, high in zip(self.low, self.high, strict=True))
+        return tuple(size for child in self.children for size in child.choices)
+
+    @property
+    def dimensions(self) -> int:
+        """How many continuous dimensions there are."""
+        return len(self.low) if self.kind == "box" else sum(c.dimensions for c in self.children)
+
+    @property
+    def mask_shape(self) -> tuple[int, int]:
+        """A row for each choice, padded to the widest."""
+        return len(self.choices), max(self.choices, default=1)
+
+    @property
+    def width(self) -> int:
+        return len(self.choices) + self.dimensions
+
+
+class Team(Spec):
+    """Agents that share weights. Member `m` of environment `e` is column `e * members + m`."""
+
+    agents: tuple[str, ...]
+    inputs: tuple[Input, ...]
+    actions: Actions
+    masked: bool = False
+
+
+class Layout(Spec):
+    """Every team of an environment, and how the agents are linked."""
+
+    teams: dict[str, Team]
+    multi_agent: bool = False
+    neighbours: dict[str, tuple[str, ...]] = {}
+    spatial_discount: float = 1.0
+    share_rewards: bool = False
+
+    @property
+    def agents(self) -> dict[str, Team]:
+        return {agent: team for team in self.teams.values() for agent in team.agents}

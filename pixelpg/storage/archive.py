@@ -1,0 +1,98 @@
+"""A tree of tensors and plain values, as one safetensors file with a version and a checksum.
+
+The metadata key `pixelpg` holds JSON: `format`, `version`, `sha256` and `tree`. In the tree,
+`{"$tensor": name}` and `{"$array": name}` stand for the file's tensors.
+"""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from pixelpg.errors import InputError
+from pixelpg.storage.files import write_atomically
+from pixelpg.types import State
+
+VERSIONS = {"policy": 1, "checkpoint": 1}
+
+
+class Damaged(InputError):
+    """A file is cut off or corrupt."""
+
+
+def save_archive(path: Path, kind: str, tree: State) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    packed = _pack(tree, "", arrays)
+    header = {"format": kind, "version": VERSIONS[kind], "sha256": _checksum(packed, arrays)}
+    metadata = {"pixelpg": json.dumps(header | {"tree": packed})}
+    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+
+
+def load_archive(path: Path) -> State:
+    if not path.is_file():
+        raise InputError(f"there is no file {path}. Check the path.")
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if "pixelpg" not in metadata:
+                raise Damaged(f"{path} wasn't written by pixelpg. Give a run or its policy file.")
+            header = json.loads(metadata["pixelpg"])
+            _check_version(path, header["format"], header["version"])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if _checksum(header["tree"], arrays) != header["sha256"]:
+            raise ValueError("its checksum is wrong")
+        return _unpack(header["tree"], arrays)
+    except InputError:
+        raise
+    except (SafetensorError, OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise Damaged(
+            f"{path} is cut off, damaged or no pixelpg file ({error}). Copy it again, or use one "
+            "of the run's checkpoints."
+        ) from None
+
+
+def _check_version(path: Path, kind: str, version: int) -> None:
+    if version > VERSIONS[kind]:
+        raise InputError(
+            f"{path} is in {kind} format {version}, and this pixelpg reads up to "
+            f"{VERSIONS[kind]}. Upgrade to a pixelpg that reads format {version}."
+        )
+
+
+def _pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(value, dict):
+        return {key: _pack(item, f"{name}/{key}", arrays) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_pack(item, f"{name}/{index}", arrays) for index, item in enumerate(value)]
+    is_tensor = hasattr(value, "detach")
+    if not (is_tensor or isinstance(value, np.ndarray)):
+        return value
+    name = name[1:] if name[1:] not in arrays else f"{name[1:]}#{len(arrays)}"
+    arrays[name] = np.asarray(value.detach().cpu() if is_tensor else value, order="C")
+    return {"$tensor" if is_tensor else "$array": name}
+
+
+def _unpack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(value, list):
+        return [_unpack(item, arrays) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "$array" in value:
+        return arrays[value["$array"]]
+    if "$tensor" in value:
+        import torch  # only here, so that reading logs and settings doesn't load it
+
+        return torch.from_numpy(arrays[value["$tensor"]])
+    return {key: _unpack(item, arrays) for key, item in value.items()}
+
+
+def _checksum(packed: Any, arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(json.dumps(packed).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name}{array.dtype}{array.shape}".encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

@@ -1,0 +1,74 @@
+"""The policy file: every team's weights, with all that is needed to rebuild and feed them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from pydantic import ValidationError
+
+from pixelpg.errors import InputError, RunError, Untrusted
+from pixelpg.imports import names_code
+from pixelpg.nets.policy import Design, Policy
+from pixelpg.settings import EnvSettings
+from pixelpg.specs import Layout
+from pixelpg.storage.archive import Damaged, load_archive, save_archive
+from pixelpg.storage.runs import POLICY, PathLike, RunFolder
+from pixelpg.types import State
+
+Trust = bool | str  # everything, nothing, or the one encoder that the user has named
+
+
+@dataclass
+class SavedPolicy:
+    layout: Layout
+    env: EnvSettings
+    policies: dict[str, Policy]
+    step: int
+
+    def state_dict(self) -> State:
+        """The tree of a policy file. A checkpoint adds to it, so it opens as a policy too."""
+        teams = {}
+        for name, policy in self.policies.items():
+            weights = policy.state_dict()
+            if not all(tensor.isfinite().all() for tensor in weights.values()):
+                raise RunError(
+                    "the weights are no longer finite, and weren't saved over the good ones. "
+                    "Lower optim.lr in the run's config.toml, and resume."
+                )
+            teams[name] = {"design": policy.design.model_dump(), "weights": weights}
+        layout, env = self.layout.model_dump(), self.env.model_dump()
+        return {"layout": layout, "env": env, "step": self.step, "teams": teams}
+
+    @classmethod
+    def from_state(cls, state: State, trust: Trust) -> "SavedPolicy":
+        try:
+            layout, policies = Layout.model_validate(state["layout"]), {}
+            for name, team in layout.teams.items():
+                design = Design.model_validate(state["teams"][name]["design"])
+                check_encoder(design.model.encoder, trust)
+                with torch.random.fork_rng([]):  # opening a policy leaves the caller's seed alone
+                    policies[name] = Policy(team, design)
+                policies[name].load_state_dict(state["teams"][name]["weights"])
+            return cls(layout, EnvSettings.model_validate(state["env"]), policies, state["step"])
+        except (ValidationError, KeyError, TypeError, RuntimeError) as error:
+            reason = " ".join(str(error).split())
+            raise Damaged(
+                f"the saved policy doesn't fit its own description: {reason:.300}"
+            ) from None
+
+    def save(self, path: Path) -> None:
+        save_archive(path, "policy", self.state_dict())
+
+
+def load_policy(run: PathLike, trust: Trust = False) -> SavedPolicy:
+    """Open a run folder, a policy file or a checkpoint, on the CPU."""
+    folder = RunFolder(run)
+    if not folder.path.exists():
+        raise InputError(f"there is no run or policy at {folder.path}. Check the path.")
+    path = folder.inside(POLICY) if folder.path.is_dir() else folder.path
+    return SavedPolicy.from_state(load_archive(path), trust)
+
+
+def check_encoder(encoder: str, trust: Trust) -> None:
+    if names_code(encoder) and trust not in (True, encoder):
+        raise Untrusted(f"this run's encoder is Python code, {encoder!r}, which wasn't imported.")

@@ -1,0 +1,42 @@
+"""A run may come from a stranger, so what it names is opened only on the user's word."""
+
+import re
+from typing import Any
+
+from pixelpg.envs.source import EnvLike, Source, name_of
+from pixelpg.errors import InputError, Untrusted
+from pixelpg.imports import names_code
+from pixelpg.settings import EnvSettings
+
+
+def needs_trust(saved: EnvSettings) -> bool:
+    return names_code(saved.id) or _may_name_files(saved.kwargs)
+
+
+def source_for(saved: EnvSettings, env: EnvLike, trust: bool) -> Source:
+    """The environment that the user names, or else the run's own."""
+    if env is not None:
+        name = name_of(env)
+        same = name.rpartition(":")[2] == saved.id.rpartition(":")[2]
+        kwargs = saved.kwargs if same else {}  # they were meant for that environment alone
+        return Source(saved.model_copy(update={"id": name, "kwargs": kwargs}), env)
+    if not saved.id or re.search("^__main__:|<(lambda|locals)>", saved.id):
+        raise InputError(
+            "this run's environment has no name that can be imported. Give it with "
+            "--env path/file.py:name, or in Python with env=..."
+        )
+    if names_code(saved.id) and not trust:
+        raise Untrusted(
+            f"this run's environment is Python code, {saved.id!r}, which wasn't imported.", saved.id
+        )
+    if needs_trust(saved) and not trust:
+        raise Untrusted(
+            f"this run's env.kwargs may name files or code: {saved.kwargs!r:.200}.", saved.id
+        )
+    return Source(saved)
+
+
+def _may_name_files(value: Any) -> bool:
+    if isinstance(value, dict | list | tuple):
+        return any(map(_may_name_files, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str) and bool(re.search(r"[/\\:.~]", value))

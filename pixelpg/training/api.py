@@ -1,0 +1,78 @@
+"""Start and resume runs."""
+
+import os
+from pathlib import Path
+
+from pixelpg.config.resolving import Settings, user_layer, validate
+from pixelpg.envs.source import EnvLike
+from pixelpg.errors import InputError
+from pixelpg.storage.runs import PathLike, RunFolder
+from pixelpg.storage.trust import source_for
+from pixelpg.training.job import Job, Run
+from pixelpg.training.workers import launch
+
+__all__ = ["Run", "resume", "train"]
+
+
+def train(
+    env: EnvLike = None,
+    algo: str | None = None,
+    *,
+    preset: str | None = None,
+    config: Settings = None,
+    steps: int | None = None,
+    stop_at: float | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+    checkpoint_every: int | None = None,
+    out: PathLike | None = None,
+    progress: bool = True,
+) -> Run:
+    """Train an agent and write a run folder.
+
+    `env` is an id, an import path, a function that makes the environment, or an environment.
+    `config` is a TOML file or a dict of settings, with nested or dotted keys. On Ctrl-C the run is
+    saved, and then KeyboardInterrupt is raised.
+    """
+    flags = {"algo": algo, "steps": steps, "stop_at": stop_at, "seed": seed, "device": device}
+    flags |= {"workers": workers, "checkpoint_every": checkpoint_every}
+    settings = user_layer(preset, config, flags)
+    job = Job(settings, env, None if out is None else Path(out), progress=progress)
+    return _run(job, validate(settings).workers, workers)
+
+
+def resume(
+    run: PathLike,
+    *,
+    steps: int | None = None,
+    env: EnvLike = None,
+    device: str | None = None,
+    workers: int | None = None,
+    trust: bool = False,
+    progress: bool = True,
+) -> Run:
+    """Go on from a run's newest whole checkpoint, up to a total of `steps`."""
+    changes = user_layer(None, None, {"steps": steps, "device": device, "workers": workers})
+    job = Job(changes, env, Path(run), resume=True, trust=trust, progress=progress)
+    if _under_torchrun():  # the run may be on the first machine alone
+        return _run(job, 1, workers)
+    config = RunFolder.existing(run).read_config()
+    source_for(config.env, env, trust)  # refuse before torch is loaded
+    return _run(job, validate(config.model_dump() | changes).workers, workers)
+
+
+def _run(job: Job, workers: int, asked: int | None) -> Run:
+    if _under_torchrun():
+        if asked not in (None, int(os.environ["WORLD_SIZE"])):
+            raise InputError("torchrun sets the number of workers. Leave --workers out.")
+    elif workers > 1:
+        return launch(job, workers)
+    from pixelpg.backend.ranks import Ranks  # these load torch, which a launcher doesn't need
+    from pixelpg.training.session import run_job
+
+    return run_job(job, Ranks.from_environment())
+
+
+def _under_torchrun() -> bool:
+    return "MASTER_ADDR" in os.environ and "WORLD_SIZE" in os.environ

@@ -1,0 +1,188 @@
+"""The one collector. It stops after a fixed number of steps, or after whole episodes."""
+
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pixelpg.backend.device import check_fits, single_core_threads
+from pixelpg.backend.runtime import Runtime
+from pixelpg.backend.trees import copy_into, leaves, tree_map
+from pixelpg.envs.slots import SEED_HALF
+from pixelpg.errors import InputError, RunError
+from pixelpg.learning.batches import Rollout
+from pixelpg.nets.policy import Policy
+from pixelpg.training.tape import Tape, blank_rollout
+from pixelpg.types import Arrival, Envs, Episode, State
+
+FIRST_EPISODE_ROWS = 8  # room for whole episodes doubles from here as it is needed
+
+
+class Harvest(NamedTuple):
+    rollouts: dict[str, Rollout]  # valid until the next collection
+    episodes: list[Episode]
+    steps: int
+    env_seconds: float
+    act_seconds: float
+
+
+@dataclass
+class Lane:
+    """Environments that step together. While one lane acts, the others emulate."""
+
+    envs: Envs
+    columns: dict[str, slice]
+    tapes: dict[str, Tape] = field(default_factory=dict)
+    arrivals: list[Arrival] = field(default_factory=list)
+    act_seconds: float = 0.0
+
+    def arrive(self, t: int, arrival: Arrival) -> None:
+        for name, tape in self.tapes.items():
+            tape.arrive(t, arrival.teams[name])
+
+    def advance(self, t: int, noise: dict[str, Tensor]) -> bool:
+        """Act on row `t` and write the next. Returns whether anyone is still playing."""
+        start = time.perf_counter()
+        decisions = {n: tape.act(t, noise[n][self.columns[n]]) for n, tape in self.tapes.items()}
+        decided = time.perf_counter()
+        arrival = self.envs.step(decisions)
+        stepped = time.perf_counter()
+        self.arrive(t + 1, arrival)
+        self.arrivals.append(arrival._replace(teams={}))
+        self.act_seconds += decided - start + time.perf_counter() - stepped
+        return any(rows.live.any() for rows in arrival.teams.values())
+
+
+class Collector:
+    def __init__(
+        self, groups: list[Envs], policies: dict[str, Policy], steps: int | None, runtime: Runtime
+    ) -> None:
+        """With no `steps`, each environment plays one whole episode for each collection."""
+        self._policies, self._steps, self._runtime = policies, steps, runtime
+        self.count = 0
+        self._lanes = []
+        for envs in groups:
+            start, self.count = self.count, self.count + envs.count
+            sizes = {name: len(policy.team.agents) for name, policy in policies.items()}
+            columns = {name: slice(start * size, self.count * size) for name, size in sizes.items()}
+            self._lanes.append(Lane(envs, columns))
+        self._rollouts: dict[str, Rollout] = {}
+        self._allocate(steps + 1 if steps else FIRST_EPISODE_ROWS)
+        self._started = False
+        self._threads = single_core_threads(len(groups)) if len(groups) > 1 else None
+
+    def first_rows(self) -> dict[str, Rollout]:
+        """Start the episodes if they haven't begun, and return the rows on which acting starts."""
+        at = -1 if self._steps else 0
+        if not self._started:
+            for lane in self._lanes:
+                seeds = self._runtime.streams["episodes"].integers(SEED_HALF, size=lane.envs.count)
+                lane.arrive(at, lane.envs.reset((seeds + SEED_HALF).tolist()))
+            self._started = True
+        return {name: tree_map(lambda x: x[at][None], r) for name, r in self._rollouts.items()}
+
+    def collect(self) -> Harvest:
+        for lane in self._lanes:
+            lane.arrivals, lane.act_seconds = [], 0.0
+        start = time.perf_counter()
+        self.first_rows()
+        length = self._collect_steps(self._steps) if self._steps else self._collect_episodes()
+        seconds = time.perf_counter() - start
+        acting = sum(lane.act_seconds for lane in self._lanes) / len(self._lanes)
+        in_order = [
+            a for step in zip(*(lane.arrivals for lane in self._lanes), strict=True) for a in step
+        ]
+        return Harvest(
+            {name: tree_map(lambda x: x[:length], r) for name, r in self._rollouts.items()},
+            [episode for arrival in in_order for episode in arrival.episodes],
+            sum(arrival.steps for arrival in in_order),
+            seconds - acting,
+            acting,
+        )
+
+    def state_dict(self) -> State:
+        if not (self._steps and self._started):
+            return {}  # the next collection starts its own episodes, from the update's seeds
+        carry = {name: rollout.seen.carry[-1].cpu() for name, rollout in self._rollouts.items()}
+        return {"envs": [lane.envs.snapshot() for lane in self._lanes], "carry": carry}
+
+    def load_state_dict(self, state: State) -> bool:
+        """Returns whether the episodes go on where they were. If not, new ones start."""
+        if not state:
+            return True
+        counts = [len(snapshot or ()) for snapshot in state["envs"]]
+        if not self._steps or counts != [lane.envs.count for lane in self._lanes]:
+            return False
+        for lane, snapshot in zip(self._lanes, state["envs"], strict=True):
+            if (arrival := lane.envs.restore(snapshot)) is None:
+                return False
+            lane.arrive(-1, arrival)
+        for name, rollout in self._rollouts.items():
+            rollout.seen.carry[-1] = state["carry"][name]
+        self._started = True
+        return True
+
+    def close(self) -> None:
+        if self._threads:
+            self._threads.shutdown()
+
+    def _collect_steps(self, steps: int) -> int:
+        noise = self._draw_noise(steps + 1)
+
+        def run(lane: Lane) -> None:
+            for tape in lane.tapes.values():
+                tape.wrap_around()
+            for t in range(steps):
+                lane.advance(t, {name: rows[t] for name, rows in noise.items()})
+            for name, tape in lane.tapes.items():  # for its value; memory doesn't advance
+                tape.act(steps, noise[name][steps, lane.columns[name]])
+
+        if self._threads is None:
+            run(self._lanes[0])
+        else:
+            list(self._threads.map(run, self._lanes))
+        return steps + 1
+
+    def _collect_episodes(self) -> int:
+        (lane,), t, playing = self._lanes, 0, True
+        while playing:
+            if t + 1 == self._length:
+                try:
+                    self._allocate(2 * self._length)
+                except InputError as error:
+                    raise RunError(str(error)) from None
+            playing = lane.advance(t, {name: rows[0] for name, rows in self._draw_noise(1).items()})
+            t += 1
+        self._started = False
+        return t + 1
+
+    def _draw_noise(self, rows: int) -> dict[str, Tensor]:
+        rng = self._runtime.streams["acting"]
+        return {
+            name: self._runtime.upload(
+                policy.draw_noise(rng, rows, self._rollouts[name].live.shape[1])
+            )
+            for name, policy in self._policies.items()
+        }
+
+    def _allocate(self, length: int) -> None:
+        def blank(policy: Policy, device: torch.device | str) -> Rollout:
+            return blank_rollout(policy, length, self.count * len(policy.team.agents), device)
+
+        device, self._length = self._runtime.device, length
+        size = sum(x.nbytes for p in self._policies.values() for x in leaves(blank(p, "meta")))
+        setting = "learn.rollout_steps" if self._steps else "env.max_steps"
+        check_fits(size, device, "the rollout", f"Lower env.count or {setting}.")
+        for name, policy in self._policies.items():
+            rollout = blank(policy, device)
+            if old := self._rollouts.get(name):
+                copy_into(tree_map(lambda x: x[: len(old.live)], rollout), old)
+            self._rollouts[name] = rollout
+            for lane in self._lanes:
+                share = tree_map(lambda x: x[:, lane.columns[name]], rollout)  # noqa: B023
+                if name in lane.tapes:
+                    lane.tapes[name].rollout = share
+                else:
+                    lane.tapes[name] = Tape(policy, share, self._runtime)

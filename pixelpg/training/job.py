@@ -1,0 +1,42 @@
+"""What a worker is asked to do, and what it reports back."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pixelpg.config.reading import Layer
+from pixelpg.envs.source import EnvLike
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Layer  # all that the user gave for a new run; the changes for one that resumes
+    env: EnvLike
+    folder: Path | None
+    resume: bool = False
+    trust: bool = False
+    progress: bool = True
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run that has stopped. It can be passed wherever a run's path is wanted."""
+
+    path: Path
+    steps: int
+    score: float | None  # the mean of the last 20 training episodes
+    seconds: float
+    time_spent: dict[str, float]  # seconds in the environment, in acting and in updates
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM stopped the run, after it was saved."""
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.run = run
+
+    def __str__(self) -> str:
+        return f"interrupted at step {self.run.steps:,}; the run is saved in {self.run.path}"

@@ -1,0 +1,45 @@
+"""Show how training goes, on stderr: a bar on a terminal, and plain lines anywhere else."""
+
+import time
+from datetime import timedelta
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+LINE_SECONDS = 10.0
+
+
+class Display:
+    def __init__(self, step: int, total: int, shown: bool) -> None:
+        self._first_step, self._total, self._shown = step, total, shown
+        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        self._started = self._printed = time.monotonic()
+        columns = BarColumn(bar_width=20), TaskProgressColumn(), TextColumn("{task.description}")
+        bar = shown and self._console.is_terminal
+        self._bar = Progress(*columns, console=self._console, disable=not bar, refresh_per_second=2)
+        self._task = self._bar.add_task("starting", total=total, completed=step)
+
+    def __enter__(self) -> "Display":
+        if not self._bar.disable:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def say(self, text: str) -> None:
+        if self._shown:
+            self._console.print(text)
+
+    def update(self, line: dict[str, Any], last: bool) -> None:
+        now, step = time.monotonic(), line["step"]
+        speed = (step - self._first_step) / max(now - self._started, 1e-9)
+        left = timedelta(seconds=0 if last else round((self._total - step) / max(speed, 1e-3)))
+        score = "none yet" if line["score"] is None else f"{line['score']:.4g}"
+        text = f"step {step:,}  score {score}  {speed:,.0f} steps/s  {left} left"
+        self._bar.update(self._task, completed=step, description=text)
+        if self._bar.disable and (last or now - self._printed >= LINE_SECONDS):
+            self._printed = now
+            self.say(text)
