@@ -44,7 +44,7 @@ class Senses:
     def see(
         self, observations: Mapping[str, Any], masks: Mapping[str, Any], acting: Collection[str]
     ) -> dict[str, View]:
-        """Take in observations by agent. A missing one keeps the last; a bad one changes nothing."""
+        """Take observations by agent. A missing one keeps the last; a bad one changes nothing."""
         legal = {agent: codec.all_legal for agent, codec in self.codecs.items()}
         prepared = {}
         for agent, observation in observations.items():
