@@ -13,6 +13,7 @@ from gymnasium.vector import VectorEnv
 from pixelpg.envs import wrappers
 from pixelpg.envs.atari import MAX_NOOPS
 from pixelpg.envs.games import OLD_GYM
+from pixelpg.envs.traffic import TRAFFIC, TrafficEnv
 from pixelpg.errors import InputError, PixelpgError, RunError, suggest
 from pixelpg.imports import import_reference, names_code
 from pixelpg.settings import EnvSettings
@@ -77,7 +78,7 @@ class Source:
         if self.single:
             return _borrow(self.given)
         name, kwargs = self.settings.id, dict(self.settings.kwargs)
-        maker = self.given
+        maker = self.given or (TrafficEnv if name == TRAFFIC else None)
         if maker is None and names_code(name):
             module, name = import_reference(name)
             maker = getattr(module, name, None)
@@ -109,8 +110,8 @@ class Source:
             kwargs |= {"render_mode": "rgb_array"} if render else {}
             return pettingzoo.make("parallel", spec, **kwargs)
         raise InputError(
-            f"unknown environment {name!r}.{suggest(name, gym.registry)} Give a Gymnasium or "
-            "PettingZoo id, package.module:name or path/file.py:name."
+            f"unknown environment {name!r}.{suggest(name, [*gym.registry, TRAFFIC])} Give a "
+            "Gymnasium or PettingZoo id, package.module:name or path/file.py:name."
         )
 
 
