@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import sys
+import traceback
 import zlib
 from pathlib import Path
 from types import ModuleType
@@ -22,11 +23,19 @@ def import_reference(reference: str) -> tuple[ModuleType, str]:
         return _import_file(Path(location)) if location.endswith(".py") else _import(location), name
     except InputError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
+        place = _place_of(error)
+        fix = f"Correct {place}" if place else "Give package.module:name or path/file.py:name"
         raise InputError(
             f"can't import {location!r}: {type(error).__name__}: {error}. "
-            "Give package.module:name or path/file.py:name, and install what it needs."
+            f"{fix}, or install what it needs."
         ) from error
+
+
+def _place_of(error: BaseException) -> str:
+    """The line at which the imported module's own code failed, if it got to run."""
+    frames = traceback.extract_tb(error.__traceback__)
+    return next((f"{f.filename}, line {f.lineno}" for f in frames if f.name == "<module>"), "")
 
 
 def _import(module: str) -> ModuleType:

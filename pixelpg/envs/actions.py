@@ -21,13 +21,15 @@ def describe_actions(space: Space) -> Actions:
     low: Any
     high: Any
     if isinstance(space, spaces.Discrete):
-        kind, low, high = "discrete", space.start, space.start + space.n - 1
+        kind, low, high = "discrete", int(space.start), int(space.start) + int(space.n) - 1
     elif isinstance(space, spaces.MultiDiscrete):
         kind, low, high = "choices", space.start, space.start + space.nvec - 1
     elif isinstance(space, spaces.MultiBinary):
         kind, low, high = "choices", np.zeros(space.shape), np.ones(space.shape)
     elif isinstance(space, spaces.Box):
-        kind, low, high = "box", space.low, space.high
+        # A box of whole numbers stores a missing bound as the limit of its type.
+        kind, low = "box", np.where(space.bounded_below, space.low, -np.inf)
+        high = np.where(space.bounded_above, space.high, np.inf)
     else:
         raise InputError(
             f"the action space {space} can't be used. Give Discrete, MultiDiscrete, MultiBinary "
@@ -117,6 +119,11 @@ class ActionCodec:
         if given is None:
             return np.ones(sum(self._sizes))
         if isinstance(given, Mapping) and self.spec.kind == "dict":
+            if unknown := [key for key in given if key not in self.spec.keys]:
+                raise Fault(
+                    f"the action mask has the keys {unknown}, but the action space has "
+                    f"{list(self.spec.keys)}. Make the two agree."
+                )
             given = [given.get(key) for key in self.spec.keys]
         if isinstance(given, list | tuple) and len(given) == len(self._children) > 0:
             pairs = zip(self._children, given, strict=True)

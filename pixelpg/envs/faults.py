@@ -22,7 +22,7 @@ def blame(env: object, step: int) -> Iterator[None]:
         raise RunError(f"environment {env}, step {step}: {fault}") from None
     except RunError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # an environment's exit() must not pass for success
         raise RunError(
             f"environment {env}, step {step}: it raised {type(error).__name__}: {error}"
         ) from error

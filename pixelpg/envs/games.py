@@ -1,6 +1,8 @@
 """Gymnasium and PettingZoo environments behind one small interface, keyed by agent."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
+from numbers import Real
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -12,6 +14,7 @@ from pixelpg.errors import log
 from pixelpg.specs import SOLO
 
 OLD_GYM = "That is the old Gym API: port it to Gymnasium, or wrap it with shimmy."
+MAX_REWARD = 1e15  # the square of a return must fit in a float32
 
 
 class Outcome(NamedTuple):
@@ -39,8 +42,8 @@ class SoloGame:
         return Outcome({SOLO: observation}, {SOLO: self._mask(info)}, {SOLO: info})
 
     def step(self, actions: Mapping[str, Any]) -> Outcome:
-        observation, reward, terminated, truncated, info = _step(self.env, actions[SOLO])
-        mask = None if np.any(terminated) else self._mask(info)
+        observation, reward, terminated, truncated, info = checked_step(self.env, actions[SOLO])
+        mask = None if checked_flag(terminated, "terminated") else self._mask(info)
         values = observation, mask, info, reward, terminated, truncated
         return Outcome(*({SOLO: value} for value in values))
 
@@ -70,7 +73,7 @@ class TeamGame:
         return self._outcome(observations, infos)
 
     def step(self, actions: Mapping[str, Any]) -> Outcome:
-        result = _step(self.env, {self._ids[name]: action for name, action in actions.items()})
+        result = checked_step(self.env, {self._ids[name]: act for name, act in actions.items()})
         observations, rewards, terminated, truncated, infos = map(self._by_name, result)
         outcome = self._outcome(observations, infos)
         for name in actions.keys() - self._playing:
@@ -112,13 +115,13 @@ def close_quietly(env: Any) -> None:
 
 def moves_to_mask(moves: Any, space: gym.Space) -> Any:
     """`legal_moves()` may give a flag for each action or list the legal actions."""
-    if not isinstance(space, gym.spaces.Discrete):
+    if not (isinstance(space, gym.spaces.Discrete) and isinstance(moves, Iterable)):
         return moves
     array = np.asarray(moves if isinstance(moves, np.ndarray) else list(moves))
     options = np.arange(space.n) + space.start
     listed = array.dtype.kind in "iu" and len(set(array.flat)) == array.size
-    # For two actions, [0, 1] could be either; arrays are read as flags and lists as actions.
-    flags = isinstance(moves, np.ndarray) and array.size == space.n <= 2
+    # With two actions, [0, 1] could be either. Flags come as bytes, and a list comes in order.
+    flags = array.size == space.n <= 2 and (array.itemsize == 1 or array.tolist() == [1, 0])
     if array.size == 0 or (listed and not flags and np.isin(array, options).all()):
         return np.isin(options, array)
     return array
@@ -144,14 +147,41 @@ def _reset(env: Any, seed: int) -> tuple[Any, Any]:
     return result
 
 
-def _step(env: Any, action: Any) -> tuple[Any, ...]:
-    return check_step(env.step(action))
-
-
-def check_step(result: Any) -> tuple[Any, ...]:
+def checked_step(env: Any, action: Any) -> tuple[Any, ...]:
+    """Step, and check that five values came back."""
+    try:
+        result = env.step(action)
+    except ValueError as error:
+        if "(expected 5, got 4)" not in str(error):  # a wrapper met the four values first
+            raise
+        result = None
     if not (isinstance(result, tuple | list) and len(result) == 5):
         raise Fault(
             "`step` should return five values: observation, reward, terminated, truncated and "
             f"info. {OLD_GYM}"
         )
     return tuple(result)
+
+
+def checked_flag(value: Any, name: str) -> bool:
+    if value is True or value is False:
+        return value
+    flag = _one_value(value)
+    if flag not in (0, 1):
+        raise Fault(f"`{name}` should be True or False, but is {value!r:.60}")
+    return bool(flag)
+
+
+def checked_reward(value: Any) -> float:
+    reward = _one_value(value)
+    if not isinstance(reward, Real | Decimal):
+        raise Fault(f"the reward should be one number, but is {value!r:.60}")
+    if reward != reward or not -MAX_REWARD <= reward <= MAX_REWARD:
+        raise Fault(f"the reward is {reward}. Return a finite number within ±{MAX_REWARD:g}.")
+    return float(reward)
+
+
+def _one_value(value: Any) -> Any:
+    """The plain value in a scalar, or in an array, tensor or list with one entry."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return _one_value(value[0]) if isinstance(value, list | tuple) and len(value) == 1 else value

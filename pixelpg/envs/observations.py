@@ -1,5 +1,6 @@
 """Work out what an observation space holds: pictures, vectors, and what can't be used."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -15,21 +16,22 @@ from pixelpg.specs import Input, Path, Picture, Vector
 MASK_KEY = "action_mask"
 MAX_PICTURE_VALUES = 100_000_000
 MAX_RESIZED_CHANNELS = 16  # a small grid with more planes than this isn't enlarged
+FAINT = 50  # a picture that covers less than one part in so many of its range is all one shade
 
 
 def describe_inputs(
-    space: Space, frames: FrameSettings, sample: Any = None
+    space: Space, frames: FrameSettings, samples: Sequence[Any] = ()
 ) -> tuple[tuple[Input, ...], list[str]]:
     """Return the network's inputs for this space, and a note on each thing assumed or skipped."""
     inputs: list[Input] = []
     notes: list[str] = []
-    for path, leaf in _leaves(space, ()):
-        if path == (MASK_KEY,):
-            continue
+    leaves = [(path, leaf) for path, leaf in _leaves(space, ()) if path != (MASK_KEY,)]
+    _check_layout(frames.layout, [leaf.shape or () for _, leaf in leaves])
+    for path, leaf in leaves:
         if isinstance(leaf, spaces.MultiBinary):
             leaf = spaces.Box(0, 1, leaf.shape, np.int8)
-        if isinstance(leaf, spaces.Box) and math.prod(leaf.shape):
-            inputs.append(_describe_box(path, leaf, frames, sample, notes))
+        if isinstance(leaf, spaces.Box) and leaf.low.size:
+            inputs.append(_describe_box(path, leaf, frames, samples, notes))
         elif isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
             sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
             inputs.append(
@@ -83,7 +85,7 @@ def _leaves(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:
 
 
 def _describe_box(
-    path: Path, box: spaces.Box, frames: FrameSettings, sample: Any, notes: list[str]
+    path: Path, box: spaces.Box, frames: FrameSettings, samples: Sequence[Any], notes: list[str]
 ) -> Input:
     name, shape = label(path), box.shape
     axis = _height_axis(name, box, frames.layout, notes)
@@ -106,7 +108,9 @@ def _describe_box(
     size = (frames.size, frames.size)
     if channels > MAX_RESIZED_CHANNELS and max(height, width) < frames.size and not frames.crop:
         size = (height, width)
-    low, high = frames.range or _value_range(name, box, path, sample, notes)
+    if frames.grey and channels not in (1, 3):
+        notes.append(f"frames.grey averages the {channels} channels of {name} into one.")
+    low, high = frames.range or _value_range(name, box, _values_at(path, samples), notes)
     return Picture(
         path=path,
         source_shape=shape,
@@ -121,17 +125,21 @@ def _describe_box(
     )
 
 
+def _check_layout(layout: str, shapes: list[tuple[int, ...]]) -> None:
+    pictures = [shape for shape in shapes if len(shape) > 1]
+    if layout not in ("auto", "flat") and pictures and len(layout) not in map(len, pictures):
+        raise InputError(
+            f"frames.layout {layout!r} has {len(layout)} axes, but the observation has shape "
+            f"{' and '.join(map(str, pictures))}. Give a letter for each axis, or leave it out."
+        )
+
+
 def _height_axis(name: str, box: spaces.Box, layout: str, notes: list[str]) -> int | None:
     """The axis of the picture's rows, or None if the box is no picture."""
     shape = box.shape
     if len(shape) < 2 or layout == "flat":
         return None
-    if layout != "auto":
-        if len(layout) != len(shape):
-            raise InputError(
-                f"frames.layout {layout!r} has {len(layout)} axes, but {name} has shape {shape}. "
-                "Give a letter for each axis, or leave the setting out."
-            )
+    if layout != "auto" and len(layout) == len(shape):
         return layout.index("h")
 
     def likeness(axis: int) -> tuple[bool, bool, int]:
@@ -149,23 +157,46 @@ def _height_axis(name: str, box: spaces.Box, layout: str, notes: list[str]) -> i
     return axis
 
 
-def _value_range(
-    name: str, box: spaces.Box, path: Path, sample: Any, notes: list[str]
-) -> Sequence[float]:
-    low, high = float(box.low.min()), float(box.high.max())
-    if box.dtype.itemsize == 1 and low < high:
-        return low, high
-    try:
-        seen = np.asarray(pick(sample, path), np.float64).ravel()
-        seen = seen[np.isfinite(seen)]
-    except (TypeError, ValueError):  # the run reports a bad sample, with its step
-        seen = np.zeros(0)
-    spread = float(np.ptp(seen)) if seen.size else 0.0
-    # Bounds far wider than the picture would leave it all one shade.
-    if 0 < high - low < 1e30 and (not spread or high - low < 50 * spread):
-        return low, high
-    low = min(0.0, float(seen.min(initial=0.0)))
-    peak = float(seen.max(initial=0.0))
-    high = 1.0 if peak <= 1 else 255.0 if 32 < peak <= 255 else peak
+def _values_at(path: Path, samples: Sequence[Any]) -> np.ndarray:
+    """The least and the greatest finite value of each sample."""
+    values = []
+    for sample in samples:
+        # The run reports a bad sample, with its step.
+        with contextlib.suppress(TypeError, ValueError):
+            seen = np.asarray(pick(sample, path), np.float64)
+            values += [seen[np.isfinite(seen)].min(), seen[np.isfinite(seen)].max()]
+    return np.array(values)
+
+
+def _value_range(name: str, box: spaces.Box, seen: np.ndarray, notes: list[str]) -> Sequence[float]:
+    """The values of black and white. Only 8-bit pictures are clipped to them."""
+    declared = float(box.low.min()), float(box.high.max())
+    least, most = (float(seen.min()), float(seen.max())) if seen.size else (0.0, 0.0)
+
+    def suits(low: float, high: float) -> bool:
+        return 0 < high - low < 1e9 and (least == most or (most - least) / (high - low) > 1 / FAINT)
+
+    if box.dtype.itemsize == 1:
+        if declared[0] < declared[1] and (
+            not seen.size or declared[0] <= least <= most <= declared[1]
+        ):
+            return declared
+        low, high = (-128.0, 127.0) if box.dtype.kind == "i" else (0.0, 255.0)
+    elif (narrowest := _narrowest_bounds(box)) is not None:
+        low, high = narrowest
+    elif suits(*declared) and most - least < FAINT * (declared[1] - declared[0]):
+        return declared
+    else:
+        usual = ((0.0, 1.0), (-1.0, 1.0), (0.0, 255.0))
+        fitting = (pair for pair in usual if pair[0] <= least <= most <= pair[1] and suits(*pair))
+        low, high = next(fitting, (least, most if most > least else least + abs(least)))
     notes.append(f"{name} is taken to run from {low:g} to {high:g}; frames.range overrides that.")
     return low, high
+
+
+def _narrowest_bounds(box: spaces.Box) -> tuple[float, float] | None:
+    """The bounds of a channel that the others' would drown, such as colour beside depth."""
+    spans = box.high.astype(np.float64) - box.low
+    at = np.where(spans > 0, spans, np.inf).argmin()
+    drowned = 0 < FAINT * spans.flat[at] < spans.max()
+    return (float(box.low.flat[at]), float(box.high.flat[at])) if drowned else None

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import multiprocessing
 import signal
 import sys
 import time
@@ -44,9 +45,7 @@ class _Server(gym.Env):
         method, arguments = action
         try:
             if self._slot is None:
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    signal.signal(number, signal.SIG_IGN)  # the trainer saves, then closes us
-                exit_with_parent()
+                _settle_in()
                 self._slot = self._open()
             result = getattr(self._slot, method)(*arguments)
         except RunError as error:
@@ -63,6 +62,14 @@ class _Server(gym.Env):
     def close(self) -> None:
         if self._slot:
             self._slot.close()
+
+
+def _settle_in() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)  # the trainer saves, then closes us
+    exit_with_parent()
+    multiprocessing.current_process().daemon = False  # a simulator may start processes of its own
+    np.random.seed()  # forks that draw from the global generator would all play the same episodes
 
 
 class _Failure:

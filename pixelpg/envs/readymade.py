@@ -1,14 +1,16 @@
 """A Gymnasium vector environment that the user built, in any autoreset mode."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv, utils
 
 from pixelpg.envs.actions import ActionCodec
-from pixelpg.envs.faults import blame
-from pixelpg.envs.games import Outcome, check_step, close_quietly, moves_to_mask
+from pixelpg.envs.faults import Fault, blame
+from pixelpg.envs.games import Outcome, checked_step, close_quietly, moves_to_mask
 from pixelpg.envs.observations import MASK_KEY
 from pixelpg.envs.scribe import join, share_of
 from pixelpg.envs.slots import Rules
@@ -16,6 +18,7 @@ from pixelpg.specs import SOLO
 from pixelpg.types import Arrival, Decision, State
 
 WHOLE_BATCH = "batch"
+INFO_KEYS = (MASK_KEY, f"_{MASK_KEY}", "lives", "_lives")
 
 
 def split(env: VectorEnv, observations: Any, infos: Mapping[str, Any]) -> list[Outcome]:
@@ -46,6 +49,7 @@ class ReadyMadeEnvs:
         self._now: list[Outcome] = []
         self._ended = np.zeros(self.count, bool)
         self._steps = 0
+        self._gymnasiums_own = hasattr(env.unwrapped, "env_fns")  # Sync- or AsyncVectorEnv
 
     def reset(self, seeds: Sequence[int | None]) -> Arrival:
         with blame(WHOLE_BATCH, self._steps):
@@ -60,7 +64,7 @@ class ReadyMadeEnvs:
     def step(self, decisions: dict[str, Decision]) -> Arrival:
         self._steps += 1
         with blame(WHOLE_BATCH, self._steps):
-            observations, *results, infos = check_step(self._env.step(self._actions(decisions)))
+            observations, *results, infos = checked_step(self._env, self._actions(decisions))
             self._now = split(self._env, observations, infos)
         ended = np.logical_or(results[1], results[2])
         fresh = self._ended if self._mode is AutoresetMode.NEXT_STEP else ended
@@ -87,8 +91,8 @@ class ReadyMadeEnvs:
         close_quietly(self._env)
 
     def _seeded_reset(self, seeds: list[Any]) -> tuple[Any, Any]:
-        takes_list = hasattr(self._env.unwrapped, "env_fns")
-        return self._env.reset(seed=seeds if takes_list else seeds[0])
+        seed: Any = seeds if self._gymnasiums_own else seeds[0]
+        return self._env.reset(seed=seed)
 
     def _actions(self, decisions: dict[str, Decision]) -> Any:
         actions = [
@@ -98,7 +102,8 @@ class ReadyMadeEnvs:
             for index, scribe in enumerate(self._scribes)
         ]
         space = self._env.single_action_space
-        return utils.concatenate(space, actions, utils.create_empty_array(space, self.count))
+        batch: Any = utils.create_empty_array(space, self.count)
+        return utils.concatenate(space, actions, batch)
 
     def _record(self, index: int, results: list[np.ndarray], infos: Mapping[str, Any]) -> Arrival:
         scribe, outcome = self._scribes[index], self._now[index]
@@ -106,26 +111,39 @@ class ReadyMadeEnvs:
             return scribe.idle()
         if self._ended[index] and self._mode is AutoresetMode.SAME_STEP:
             info = _info_of(infos.get("final_info", {}), index)
-            outcome = Outcome(
-                {SOLO: infos["final_obs"][index]}, {SOLO: info.get(MASK_KEY)}, {SOLO: info}
-            )
+            final = _entry(infos.get("final_obs"), index)
+            outcome = Outcome({SOLO: final}, {SOLO: info.get(MASK_KEY)}, {SOLO: info})
         with blame(index, self._steps):
             return scribe.record(Outcome(*outcome[:3], *({SOLO: r[index]} for r in results)))
 
     def _restart(self, which: np.ndarray) -> None:
         if not which.any():
             return
+        watched = () if self._gymnasiums_own else np.flatnonzero(~which)
+        before = {index: copy.deepcopy(self._now[index].observations) for index in watched}
         with blame(WHOLE_BATCH, self._steps):
             outcomes = split(self._env, *self._env.reset(options={"reset_mask": which.copy()}))
+            if not all(data_equivalence(before[i], outcomes[i].observations) for i in watched):
+                raise Fault(
+                    'reset(options={"reset_mask": ...}) restarted other environments too. Support '
+                    "that option, or use next-step autoreset without env.max_steps."
+                )
         for index in np.flatnonzero(which):
             self._now[index], self._ended[index] = outcomes[index], False
 
 
 def _info_of(infos: Mapping[str, Any], index: int) -> dict[str, Any]:
+    return _entry({k: v for k, v in infos.items() if k in INFO_KEYS}, index)
+
+
+def _entry(batch: Any, index: int) -> Any:
+    """One environment's part of a batch. In an info, `_key` says which of them have `key`."""
+    if not isinstance(batch, Mapping):
+        return None if batch is None else batch[index]
     return {
-        key: infos[key][index]
-        for key in (MASK_KEY, "lives")
-        if key in infos and (f"_{key}" not in infos or infos[f"_{key}"][index])
+        key: _entry(value, index)
+        for key, value in batch.items()
+        if not str(key).startswith("_") and (f"_{key}" not in batch or batch[f"_{key}"][index])
     }
 
 

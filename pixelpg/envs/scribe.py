@@ -1,13 +1,11 @@
 """Write the episodes of one environment as rows that keep the row contract."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from pixelpg.envs.faults import Fault
-from pixelpg.envs.games import Outcome
+from pixelpg.envs.games import Outcome, checked_flag, checked_reward
 from pixelpg.envs.neighbours import reward_weights
 from pixelpg.envs.senses import Senses
 from pixelpg.specs import Layout
@@ -94,7 +92,7 @@ class Scribe:
         if not self._life_loss:
             return set()
         before = self._lives
-        self._lives = {agent: info["lives"] for agent, info in infos.items() if "lives" in info}
+        self._lives = {a: info["lives"] for a, info in infos.items() if info and "lives" in info}
         return {agent for agent, lives in self._lives.items() if lives < before.get(agent, lives)}
 
     def _episode(self) -> Episode:
@@ -127,20 +125,5 @@ def share_of(decisions: Mapping[str, Decision], env: int, count: int) -> dict[st
     return shares
 
 
-def checked_reward(value: Any) -> float:
-    try:
-        if isinstance(value, str | bytes):
-            raise TypeError
-        reward = float(value.item() if hasattr(value, "item") else value)
-    except (TypeError, ValueError, RuntimeError):
-        raise Fault(f"the reward should be one number, but is {value!r:.60}") from None
-    if not math.isfinite(reward) or abs(reward) > 1e30:
-        raise Fault(f"the reward is {reward}. Return a finite number.")
-    return reward
-
-
 def _flagged(flags: Mapping[str, Any], name: str) -> set[str]:
-    for flag in flags.values():
-        if flag is not True and flag is not False and (flag is None or np.size(flag) != 1):
-            raise Fault(f"`{name}` should be True or False, but is {flag!r:.60}")
-    return {agent for agent, flag in flags.items() if flag}
+    return {agent for agent, flag in flags.items() if checked_flag(flag, name)}

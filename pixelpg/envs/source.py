@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,8 @@ from pixelpg.imports import import_reference, names_code
 from pixelpg.settings import EnvSettings
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # it would print into our stdout
+if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or SDL prints an error at each rendering
 
 EnvLike = Any  # an id or import path, a function that makes an environment, or an environment
 
@@ -27,9 +30,10 @@ def name_of(env: EnvLike) -> str:
     """The `env.id` under which a run remembers its environment."""
     if isinstance(env, str | os.PathLike):
         return os.fspath(env)
-    maker = env if callable(env) else type(env.unwrapped if hasattr(env, "unwrapped") else env)
-    maker = maker if hasattr(maker, "__qualname__") else type(maker)
-    return f"{maker.__module__}:{maker.__qualname__}"
+    if inspect.isclass(env) or inspect.isfunction(env):
+        return f"{env.__module__}:{env.__qualname__}"
+    # Its class alone would rebuild an instance, or a partial, without its arguments and wrappers.
+    return f"<instance>:{type(getattr(env, 'unwrapped', env)).__name__}"
 
 
 class Source:
@@ -43,9 +47,10 @@ class Source:
     @property
     def atari(self) -> dict[str, Any] | None:
         """The emulator's arguments, if this is an Atari id."""
-        if self.given is not None or names_code(self.settings.id):
+        name = self.settings.id.removeprefix("ale_py:")
+        if self.given is not None or names_code(name):
             return None
-        spec = _gym_spec(self.settings.id)
+        spec = _gym_spec(name)
         if spec is None or not str(spec.entry_point).startswith("ale_py."):
             return None
         return spec.kwargs | self.settings.kwargs
@@ -68,9 +73,9 @@ class Source:
         if isinstance(env, gym.Env):
             if self.atari:
                 env = wrappers.NoopStart(env, MAX_NOOPS)
-            if settings.from_pixels:
-                env = wrappers.FromPixels(env)
-            return wrappers.FrameSkip(env, settings.frame_skip) if settings.frame_skip > 1 else env
+            if settings.frame_skip > 1:
+                env = wrappers.FrameSkip(env, settings.frame_skip)
+            return wrappers.FromPixels(env) if settings.from_pixels else env
         _check_other(env, settings)
         return env
 

@@ -1,6 +1,7 @@
 """Try one environment, and work out its teams and their inputs."""
 
 import contextlib
+import copy
 import re
 import time
 from collections.abc import Mapping
@@ -29,7 +30,7 @@ TIMED_STEPS = 5
 @dataclass
 class Survey:
     spaces: dict[str, tuple[Space, Space]]  # each agent's observation and action space
-    first: Outcome = field(default_factory=lambda: Outcome({}, {}, {}))
+    samples: list[Outcome] = field(default_factory=list)  # of a reset, and of a few steps
     multi_agent: bool = False
     neighbours: Mapping[str, Any] = field(default_factory=dict)
     vector_count: int = 0  # the size of a ready-made vector environment
@@ -45,17 +46,18 @@ def survey(source: Source) -> Survey:
             with blame(readymade.WHOLE_BATCH, 0):
                 first = readymade.split(env, *env.reset(seed=SEED_HALF))[0]
             spaces = {SOLO: (env.single_observation_space, env.single_action_space)}
-            return Survey(spaces, first, vector_count=env.num_envs)
+            return Survey(spaces, [_kept(first)], vector_count=env.num_envs)
         with blame(0, 0):
             game = as_game(env)
-            first = game.reset(SEED_HALF)
+            first = _kept(game.reset(SEED_HALF))
+        later, step_seconds = _try_steps(game, first)
         return Survey(
             game.spaces,
-            first,
+            [first, *later],
             multi_agent=isinstance(game, TeamGame),
             neighbours=getattr(getattr(env, "unwrapped", env), "neighbours", {}),
             one_per_process=bool(getattr(env, "metadata", {}).get("one_per_process")),
-            step_seconds=0.0 if source.single else _time_steps(game, first),
+            step_seconds=step_seconds,
             time_limit=getattr(getattr(env, "spec", None), "max_episode_steps", None),
         )
     finally:
@@ -67,10 +69,10 @@ def lay_out(found: Survey, config: Config) -> tuple[Layout, list[str]]:
     teams, notes = {}, []
     for name, agents in _group(found, config).items():
         observations, actions = found.spaces[agents[0]]
-        sample = found.first.observations.get(agents[0])
-        inputs, assumed = describe_inputs(observations, config.frames, sample)
+        samples = [outcome.observations.get(agents[0]) for outcome in found.samples]
+        inputs, assumed = describe_inputs(observations, config.frames, samples)
         notes += [f"{name}: {note}" if found.multi_agent else note for note in assumed]
-        masked = _mask_of(found.first, agents[0]) is not None
+        masked = any(_mask_of(outcome, agents[0]) is not None for outcome in found.samples)
         teams[name] = Team(
             agents=agents, inputs=inputs, actions=describe_actions(actions), masked=masked
         )
@@ -150,15 +152,24 @@ def _mask_of(outcome: Outcome, agent: str) -> Any:
     return observation.get(MASK_KEY) if mask is None and isinstance(observation, Mapping) else mask
 
 
-def _time_steps(game: Game, outcome: Outcome) -> float:
+def _kept(outcome: Outcome) -> Outcome:
+    """The environment may redraw its arrays in place."""
+    with contextlib.suppress(Exception):  # what can't be copied is no picture
+        return outcome._replace(observations=copy.deepcopy(outcome.observations))
+    return outcome
+
+
+def _try_steps(game: Game, outcome: Outcome) -> tuple[list[Outcome], float]:
+    """What a few steps bring, and the seconds that one takes with its share of a reset."""
     codecs = {name: ActionCodec(describe_actions(pair[1])) for name, pair in game.spaces.items()}
-    seconds = []
-    with contextlib.suppress(Exception):  # the run itself reports faults, with their step
-        for _ in range(TIMED_STEPS):
+    samples, seconds = [], []
+    with contextlib.suppress(Exception, SystemExit):  # the run reports faults, with their step
+        for step in range(1, TIMED_STEPS + 1):
             actions = {a: codecs[a].any_legal(_mask_of(outcome, a)) for a in outcome.observations}
             start = time.perf_counter()
             outcome = game.step(actions)
-            seconds.append(time.perf_counter() - start)
             if any(outcome.terminated.values()) or any(outcome.truncated.values()):
-                break
-    return float(np.median(seconds)) if seconds else 0.0
+                outcome = game.reset(SEED_HALF + step)
+            seconds.append(time.perf_counter() - start)
+            samples.append(_kept(outcome))
+    return samples, float(np.median(seconds)) if seconds else 0.0

@@ -1,29 +1,31 @@
 """The few Gymnasium wrappers that settings turn on."""
 
+import contextlib
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from pixelpg.envs.games import check_step
+from pixelpg.envs.faults import blame
+from pixelpg.envs.games import checked_reward, checked_step
 from pixelpg.envs.observations import MASK_KEY
 from pixelpg.errors import InputError
 
 
 class FrameSkip(gym.Wrapper):
-    """Repeats each action. A picture is the maximum of the last two, so that no sprite flickers."""
+    """Repeats each action. An Atari screen is the maximum of the last two, since its sprites
+    flicker; elsewhere that would erase whatever is dark and moves."""
 
     def __init__(self, env: gym.Env, skip: int) -> None:
         super().__init__(env)
         self._skip = skip
-        space = env.observation_space
-        self._pooled = isinstance(space, gym.spaces.Box) and len(space.shape) > 1
+        self._pooled = hasattr(env.unwrapped, "ale") and len(env.observation_space.shape or ()) > 1
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         total, before = 0.0, None
         for left in reversed(range(self._skip)):
-            observation, reward, terminated, truncated, info = check_step(self.env.step(action))
-            total += reward
+            observation, reward, terminated, truncated, info = checked_step(self.env, action)
+            total += checked_reward(reward)
             if terminated or truncated:
                 break
             if left == 1 and self._pooled:
@@ -40,7 +42,7 @@ class NoopStart(gym.Wrapper):
         super().__init__(env)
         self._most = most
 
-    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:  # type: ignore[override]
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**arguments)
         space = self.action_space
         for _ in range(self.np_random.integers(self._most + 1)):
@@ -53,20 +55,24 @@ class FromPixels(gym.Wrapper):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        env.reset(seed=0)
-        frame = env.render() if env.render_mode == "rgb_array" else None
+        frame = None
+        with blame(0, 0), contextlib.suppress(NotImplementedError):
+            env.reset(seed=0)
+            frame = env.render()
         if not isinstance(frame, np.ndarray):
             raise InputError(
-                'env.from_pixels needs an environment that renders with render_mode="rgb_array".'
+                "env.from_pixels needs an environment whose render() returns a picture. Give it "
+                'the render_mode "rgb_array", or leave the setting out.'
             )
-        self.observation_space = gym.spaces.Box(0, 255, frame.shape, np.uint8)
+        low, high = (0, 255) if frame.dtype.kind != "f" else (-np.inf, np.inf)
+        self.observation_space = gym.spaces.Box(low, high, frame.shape, frame.dtype.type)
 
-    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:  # type: ignore[override]
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**arguments)
         return self.env.render(), self._with_mask(observation, info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = check_step(self.env.step(action))
+        observation, reward, terminated, truncated, info = checked_step(self.env, action)
         return self.env.render(), reward, terminated, truncated, self._with_mask(observation, info)
 
     @staticmethod

@@ -3,6 +3,7 @@
 import json
 import math
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,9 @@ from pixelpg.backend.streams import Streams
 from pixelpg.backend.trees import leaves, tree_map
 from pixelpg.config.reading import merge
 from pixelpg.config.resolving import Settings, user_layer, validate
-from pixelpg.envs.games import Outcome
-from pixelpg.envs.scribe import Scribe, checked_reward
+from pixelpg.envs.games import Outcome, checked_flag, checked_reward
+from pixelpg.envs.observations import MASK_KEY
+from pixelpg.envs.scribe import Scribe
 from pixelpg.envs.source import Source
 from pixelpg.envs.survey import Survey
 from pixelpg.errors import InputError, log
@@ -79,9 +81,8 @@ class OnlineAgent:
             self._take(self._scribe.record(seen._replace(rewards={SOLO: self._reward})))
         if not self._scribe.acting:
             self._take(self._scribe.begin(seen))
-        self._masked |= mask is not None or (
-            isinstance(observation, dict) and "action_mask" in observation
-        )
+        in_observation = isinstance(observation, Mapping) and MASK_KEY in observation
+        self._masked |= mask is not None or in_observation
         self._awaiting_outcome, self._last_observation = True, observation
         return self._scribe.actions({SOLO: self._decision})[SOLO]
 
@@ -97,9 +98,10 @@ class OnlineAgent:
         if not self._awaiting_outcome:
             raise InputError("observe was called with no action to report on. Call act first.")
         self._reward = checked_reward(reward)
-        if terminated or truncated:
+        ends = checked_flag(terminated, "terminated"), checked_flag(truncated, "truncated")
+        if any(ends):
             last = self._last_observation if final_observation is None else final_observation
-            results = ({SOLO: value} for value in (self._reward, bool(terminated), bool(truncated)))
+            results = ({SOLO: value} for value in (self._reward, *ends))
             self._take(self._scribe.record(Outcome({SOLO: last}, {}, {}, *results)))
         self._awaiting_outcome = False
         self._steps += 1
