@@ -1,0 +1,109 @@
+"""The command that reports what pixelpg will make of an environment."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pixelpg.cli.training import ENV_HELP, Assignments
+from pixelpg.config.reading import parse_assignments
+from pixelpg.envs.backends import choose_backend, open_envs
+from pixelpg.envs.slots import Rules
+from pixelpg.envs.trial import Trial, input_name, try_out
+from pixelpg.errors import InputError, log
+from pixelpg.specs import Input, Picture
+from pixelpg.storage.files import write_atomically
+from pixelpg.training.plan import Plan, make_plan
+
+BACKENDS = {
+    "serial": "in the trainer's process",
+    "process": "in a process each",
+    "ale": "in the emulator's threads",
+    "ready-made": "in your vector environment",
+}
+
+
+def check(
+    env: Annotated[str | None, Argument(help=f"{ENV_HELP} The default is Slingshot.")] = None,
+    assignments: Assignments = None,
+    out: Annotated[
+        Path, Option(metavar="FILE.png", help="Where the picture of the network's input goes.")
+    ] = Path("pixelpg-check.png"),
+) -> None:
+    """Step an environment briefly, and report what the network will see."""
+    from pixelpg.envs.preview import draw_png  # matplotlib is slow to import
+
+    if out.suffix.lower() != ".png" or out.is_dir() or not out.parent.is_dir():
+        raise InputError(f"can't write {out}. Give --out a .png file in a folder that exists.")
+    plan = make_plan(parse_assignments(assignments or ()), env)
+    _show(_describe(plan))
+    for note in plan.notes:
+        log.warning(note)
+    trial = _play(plan)
+    _show(_summarise(trial))
+    write_atomically(out, draw_png(trial.glimpses))
+    _show(_describe_training(plan))
+    _show([("picture", str(out)), ("faults", "none")])
+    for doubt in trial.doubts():
+        log.warning(doubt)
+
+
+def _play(plan: Plan) -> Trial:
+    """One environment gets further into its episodes than many would in the same time."""
+    config = plan.config
+    backend = choose_backend(plan.source, plan.found, threads=1)
+    rules = Rules(plan.layout, True, config.env.max_steps, config.learn.life_loss)
+    with closing(open_envs(backend, plan.source, rules, count=1)) as envs:
+        return try_out(envs, plan.layout)
+
+
+def _show(lines: Iterable[tuple[str, str]]) -> None:
+    for heading, text in lines:
+        print(f"{heading:<12} {text}", flush=True)
+
+
+def _describe(plan: Plan) -> Iterator[tuple[str, str]]:
+    yield "environment", plan.config.env.id
+    for name, team in plan.layout.teams.items():
+        if plan.layout.multi_agent:
+            yield "team", f"{name}: {', '.join(team.agents)}"
+        for spec in team.inputs:
+            yield "input", f"{input_name(plan.layout, name, spec)}: {_treatment(spec)}"
+        mask = "with a" if team.masked else "no"
+        yield "actions", f"{plan.found.spaces[team.agents[0]][1]}, {mask} legal-move mask"
+
+
+def _treatment(spec: Input) -> str:
+    if not isinstance(spec, Picture):
+        return f"a {'one-hot ' * bool(spec.categories)}vector of {spec.shape[0]}"
+    changes = [f"cropped to {list(spec.crop)}"] * bool(spec.crop) + ["grey"] * spec.grey
+    changes += [f"{spec.stack} frames stacked"] * (spec.stack > 1)
+    source = f"a {spec.source_dtype} picture {spec.source_shape} from {spec.low:g} to {spec.high:g}"
+    return ", ".join([source, *changes, f"seen as {'x'.join(map(str, spec.shape))}"])
+
+
+def _summarise(trial: Trial) -> Iterator[tuple[str, str]]:
+    rewards = f"rewards from {min(trial.rewards):g} to {max(trial.rewards):g}"
+    yield "random play", f"{trial.steps:,} steps, {rewards}"
+    if episodes := trial.episodes:
+        score, length = fmean(e.score for e in episodes), fmean(e.length for e in episodes)
+        yield "episodes", f"{len(episodes):,}, mean score {score:.4g}, mean length {length:.4g}"
+    yield "speed", f"{trial.steps / trial.seconds:,.0f} steps/s, preprocessing included"
+
+
+def _describe_training(plan: Plan) -> Iterator[tuple[str, str]]:
+    from pixelpg.backend.device import usable_cores  # these load torch
+    from pixelpg.training.build import new_policies
+
+    config = plan.config
+    emulator_frames = None if config.algo == "reinforce" else config.frames
+    backend = choose_backend(
+        plan.source, plan.found, config.threads or usable_cores(), emulator_frames
+    )
+    policies = new_policies(config, plan.layout).values()
+    size = sum(weights.numel() for policy in policies for weights in policy.parameters())
+    where = f"{config.env.count} environments {BACKENDS[backend]}"
+    yield "training", f"{config.algo}, {size:,} weights, {where}"
