@@ -1,10 +1,12 @@
 """The errors that pixelpg raises on purpose, and its notices."""
 
+import contextlib
 import difflib
 import importlib
 import logging
+import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 log = logging.getLogger("pixelpg")
@@ -36,6 +38,28 @@ class Untrusted(InputError):
     def __str__(self) -> str:
         again = "name the environment again (env=...), or " if self.env else ""
         return f"{self.reason} If you trust the run, {again}pass trust=True."
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        report("warning", record.getMessage())
+
+
+@contextlib.contextmanager
+def printing_notices() -> Iterator[None]:
+    handler = _Notices()
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+
+
+def report(kind: str, message: str) -> None:
+    """Print one line on stderr. Text from a stranger's file can't steer the terminal."""
+    line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(message.splitlines()))
+    with contextlib.suppress(OSError):  # whoever read stderr may have gone
+        print(f"{kind}: {line}", file=sys.stderr, flush=True)
 
 
 def show_cause(error: BaseException) -> None:

@@ -2,56 +2,24 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from pixelpg.setting_types import (
+    AnyCase,
+    Count,
+    Crop,
+    Fraction,
+    Names,
+    Range,
+    Real,
+    Schedule,
+    Weight,
+    Whole,
+    Widths,
+)
 
 CONFIG_VERSION = 1
 SLINGSHOT = "pixelpg/Slingshot-v0"
-
-
-def _lower(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _whole(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("should be a whole number")
-    if isinstance(value, str):
-        try:
-            return float(value)  # takes 1e6 and 1_000_000
-        except ValueError:
-            raise ValueError("should be a whole number, such as 500000 or 5e5") from None
-    return value
-
-
-def _check_schedule(value: Any) -> Any:
-    points = list(value) if isinstance(value, list | tuple) else [value]
-    numbers = all(isinstance(x, int | float) and not isinstance(x, bool) for x in points)
-    if not numbers or not 1 <= len(points) <= 3 or not all(0 <= x < 1e6 for x in points):
-        raise ValueError("should be a number from 0 up, [start, end] or [start, end, fraction]")
-    if len(points) == 3 and not 0 < points[2] <= 1:
-        raise ValueError("needs a third entry, the fraction of the run, above 0 and at most 1")
-    return points[0] if len(points) == 1 else points
-
-
-def _check_crop(crop: tuple[int, ...]) -> tuple[int, ...]:
-    if crop and (len(crop) != 4 or not (0 <= crop[0] < crop[1] and 0 <= crop[2] < crop[3])):
-        raise ValueError("should be [top, bottom, left, right], with top < bottom and left < right")
-    return crop
-
-
-def _check_range(bounds: tuple[float, ...]) -> tuple[float, ...]:
-    if bounds and (len(bounds) != 2 or bounds[0] >= bounds[1]):
-        raise ValueError("should be [low, high], with low < high")
-    return bounds
-
-
-AnyCase = BeforeValidator(_lower)
-Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0, lt=2**53)]
-Count = Annotated[int, BeforeValidator(_whole), Field(ge=1, lt=2**53)]
-Width = Annotated[int, BeforeValidator(_whole), Field(ge=1, le=16_384)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Weight = Annotated[float, Field(ge=0)]
-Schedule = Annotated[float | tuple[float, ...], BeforeValidator(_check_schedule)]
 Algorithm = Annotated[Literal["ppo", "reinforce", "a2c", "dqn"], AnyCase]
 
 
@@ -71,19 +39,19 @@ class EnvSettings(Section):
     backend: Annotated[Literal["auto", "serial", "process", "ale"], AnyCase] = "auto"
     """Where they run: in this process, a process each, or ale-py's threads."""
     frame_skip: Annotated[Count, Field(le=1000)] = 1
-    """Frames for which an action repeats; the last two pictures are max-pooled."""
+    """Frames for which an action repeats. On Atari the last two screens are max-pooled."""
     max_steps: Whole = 0
     """Cut a training episode after this many steps; 0 never cuts."""
     from_pixels: bool = False
     """Observe the environment's rendering in place of its observation."""
-    timeout: Annotated[float, Field(gt=0)] = 120.0
-    """Seconds for which an environment process or a worker may stay silent."""
+    timeout: Annotated[Real, Field(gt=0, le=100_000)] = 120.0
+    """Seconds for which an environment or a worker may stay silent."""
 
 
 class FrameSettings(Section):
     size: Annotated[Count, Field(le=1024)] = 84
     """Side of the square to which pictures are resized."""
-    crop: Annotated[tuple[Whole, ...], AfterValidator(_check_crop)] = ()
+    crop: Crop = ()
     """`[top, bottom, left, right]`: the pixel rows and columns kept before the resize."""
     grey: bool = False
     """Turn colour into grey."""
@@ -91,7 +59,7 @@ class FrameSettings(Section):
     """How many of the latest pictures the network sees."""
     layout: Annotated[str, AnyCase, Field(pattern="^(auto|flat|[cs]*hw[cs]*)$")] = "auto"
     """Axes of a picture, such as `hwc`, `chw` or `shwc`; `flat` reads it as a vector."""
-    range: Annotated[tuple[float, ...], AfterValidator(_check_range)] = ()
+    range: Range = ()
     """`[low, high]`: the values of black and white, if the space doesn't say."""
 
 
@@ -104,9 +72,9 @@ class ModelSettings(Section):
     """Pretrained weights for `resnet18`: a Hugging Face model name or a safetensors file."""
     freeze_encoder: bool = False
     """Keep the weights of `resnet18` or of your own encoder fixed."""
-    branches: tuple[Width, ...] = (64,)
+    branches: Widths = (64,)
     """Dense width for each vector input in turn; the last repeats, and none passes them as is."""
-    hidden: tuple[Width, ...] = ()
+    hidden: Widths = ()
     """Dense layers after the branches are joined."""
     activation: Annotated[Literal["relu", "tanh"], AnyCase] = "relu"
     """Activation of the dense layers."""
@@ -196,7 +164,7 @@ class DqnSettings(Section):
     """Rows that each worker's replay holds."""
     batch: Count = 128
     """Rows in each gradient step, per worker."""
-    replay_ratio: Annotated[float, Field(gt=0, le=10_000)] = 4.0
+    replay_ratio: Annotated[Real, Field(gt=0, le=10_000)] = 4.0
     """Rows learned from for each row collected."""
     warmup: Whole = 1000
     """Rows that each worker collects before it learns."""
@@ -227,7 +195,7 @@ class LearnerSettings(Section):
 
 
 class TeamSettings(Section):
-    agents: tuple[str, ...] = ()
+    agents: Names = ()
     """The agents that share this team's weights, if not those that `sharing` gives it."""
     frozen: bool = False
     """The team plays and doesn't learn."""
@@ -243,7 +211,7 @@ class TeamSettings(Section):
 
 
 class NeighbourSettings(Section):
-    graph: dict[str, tuple[str, ...]] = {}
+    graph: dict[str, Names] = {}
     """Each agent's neighbours, if the environment has no `neighbours` attribute."""
     observations: bool = False
     """Agents also see their neighbours' vector observations, times `discount`."""
@@ -270,13 +238,13 @@ class EvalSettings(Section):
 
 
 class Config(LearnerSettings):
-    version: int = CONFIG_VERSION
+    version: Annotated[int, Field(ge=1, le=CONFIG_VERSION)] = CONFIG_VERSION
     """Version of the file's format."""
     algo: Algorithm = "ppo"
     """The algorithm."""
     steps: Count = 100_000
     """Steps to train for, summed over workers. Schedules run over them."""
-    stop_at: float | None = None
+    stop_at: Real | None = None
     """Stop once the mean of the last 20 episodes reaches this."""
     seed: Whole = 0
     """Seed of every random stream."""

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from torch import Tensor
 from pixelpg.errors import PeerLost
 
 JOIN_SECONDS = 600
+LEADER_PATIENCE = 10  # times the usual wait, since the leader alone evaluates and saves
 
 
 @dataclass
@@ -27,6 +29,7 @@ class Ranks:
     _wait: timedelta = timedelta(seconds=JOIN_SECONDS)
     _host_group: Any = None
     _device_group: Any = None
+    _patient_group: Any = None
 
     @classmethod
     def from_environment(cls) -> "Ranks":
@@ -61,6 +64,7 @@ class Ranks:
         with self._talking():
             self._wait = timedelta(seconds=timeout)
             self._host_group = self._device_group = dist.new_group(timeout=self._wait)
+            self._patient_group = dist.new_group(timeout=self._wait * LEADER_PATIENCE)
             if nccl and dist.is_nccl_available():
                 self._device_group = dist.new_group(timeout=self._wait, backend="nccl")
 
@@ -94,7 +98,15 @@ class Ranks:
         box = [value]
         if self.size > 1:
             with self._talking():
-                dist.broadcast_object_list(box, 0, self._host_group)
+                dist.broadcast_object_list(box, 0, self._patient_group)
+        return box[0]
+
+    def scatter(self, values: list[Any]) -> Any:
+        """This worker's entry in the leader's list."""
+        box = values[:1] or [None]
+        if self.size > 1:
+            with self._talking():
+                dist.scatter_object_list(box, values if self.leads else None, 0, self._host_group)
         return box[0]
 
     @contextmanager
@@ -102,8 +114,9 @@ class Ranks:
         try:
             yield
         except RuntimeError as error:
-            detail = str(error).strip().partition("\n")[0]
+            first_line = str(error).strip().partition("\n")[0]
+            detail = re.sub(r"\[\S+:\d+\] ", "", first_line).partition(". ")[0].rstrip(".")
             raise PeerLost(
-                f"worker {self.rank} lost touch with the others: {detail:.300} "
+                f"worker {self.rank} lost touch with the others: {detail:.300}. "
                 "If a worker is just slow, raise env.timeout."
             ) from None

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from pixelpg.cli import options
 from pixelpg.config.reading import merge, parse_assignments, preset_names, read_file
@@ -30,6 +30,7 @@ ENV_HELP = "A Gymnasium or PettingZoo id, package.module:name or path/file.py:na
 
 
 def train(
+    context: Context,
     env: Annotated[str | None, Argument(help=f"{ENV_HELP} The default is Slingshot.")] = None,
     algo: Algo = None,
     preset: Preset = None,
@@ -50,6 +51,7 @@ def train(
     """Train an agent and write a run folder."""
     settings = merge(read_file(config) if config else {}, parse_assignments(assignments or ()))
     _report(
+        context,
         lambda: api.train(
             env,
             algo,
@@ -62,11 +64,12 @@ def train(
             workers=workers,
             checkpoint_every=checkpoint_every,  # type: ignore[arg-type]
             out=out,
-        )
+        ),
     )
 
 
 def resume(
+    context: Context,
     run: Annotated[Path, Argument(metavar="RUN", help="A run folder.")],
     steps: Steps = None,
     env: options.Env = None,
@@ -76,6 +79,7 @@ def resume(
 ) -> None:
     """Go on from a run's newest checkpoint."""
     _report(
+        context,
         lambda: api.resume(
             run,
             steps=steps,  # type: ignore[arg-type]
@@ -83,16 +87,17 @@ def resume(
             device=device,
             workers=workers,
             trust=trust,
-        )
+        ),
     )
 
 
-def _report(work: Callable[[], Run]) -> None:
+def _report(context: Context, work: Callable[[], Run]) -> None:
+    program = context.find_root().info_name
     leads = os.environ.get("RANK", "0") == "0" or "MASTER_ADDR" not in os.environ
     try:
         run = work()
     except Interrupted as stop:
-        hint = f". Go on with: {_command('resume', stop.run)}" if leads else ""
+        hint = f". Go on with: {program} {_arguments('resume', stop.run)}" if leads else ""
         raise KeyboardInterrupt(f"{stop}{hint}") from None
     if not leads:
         return
@@ -101,15 +106,15 @@ def _report(work: Callable[[], Run]) -> None:
     if total := sum(run.time_spent.values()):
         print("Time:", ", ".join(f"{name} {s / total:.0%}" for name, s in run.time_spent.items()))
     print("Next:")
-    print(" ", _command("eval", run))
-    print(" ", _command("record", run, "--out", str(run.path / "play.gif")))
-    print(" ", shlex.join(["pixelpg", "plot", str(run.path), "--out", str(run.path / "curve.png")]))
-    print(" ", _command("resume", run, "--steps", str(2 * run.steps)))
+    print(" ", program, _arguments("eval", run))
+    print(" ", program, _arguments("record", run, "--out", str(run.path / "play.gif")))
+    print(" ", program, shlex.join(["plot", str(run.path), "--out", str(run.path / "curve.png")]))
+    print(" ", program, _arguments("resume", run, "--steps", str(2 * run.steps)))
 
 
-def _command(name: str, run: Run, *more: str) -> str:
+def _arguments(name: str, run: Run, *more: str) -> str:
     config = RunFolder(run.path).read_config()
-    words = ["pixelpg", name, str(run.path), *more]
+    words = [name, str(run.path), *more]
     if needs_trust(config.env):
         words += ["--env", config.env.id]
     if any(names_code(config.for_team(team).model.encoder) for team in ("", *config.teams)):

@@ -1,5 +1,6 @@
 """Read one layer of settings from a file, from `--set` flags or from a dict."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,21 +11,30 @@ from pixelpg.errors import InputError, suggest
 Layer = dict[str, Any]
 MAX_FILE_BYTES = 1_000_000
 MAX_NESTING = 16
+# tomllib takes quadratic time and memory over a dotted key, so a huge one is refused unread.
+ENDLESS_KEY = re.compile(
+    r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}"""
+)
 PRESETS = Path(__file__).with_name("presets")
 
 
 def read_file(path: Path) -> Layer:
     try:
-        with path.open("rb") as file:
+        with path.expanduser().open("rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
         if len(data) > MAX_FILE_BYTES:
             raise InputError(f"{path} is over the limit of 1 MB for a config file. Is it one?")
-        return _checked(tomllib.loads(data.decode("utf-8-sig")))
+        text = data.decode("utf-8-sig")
+        if ENDLESS_KEY.search(text):
+            raise RecursionError
+        return expand(tomllib.loads(text))
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"can't read {path}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} isn't UTF-8 text. Save it again as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         raise InputError(f"{path} isn't valid TOML: {error}. Correct that line.") from None
     except RecursionError:
         raise InputError(f"{path} nests deeper than the limit of {MAX_NESTING} levels.") from None
@@ -79,11 +89,14 @@ def merge(*layers: Mapping[str, Any]) -> Layer:
 def _parse_value(text: str) -> Any:
     if text.lower() in ("true", "false"):
         return text.lower() == "true"
-    # TOML wants a digit before the point, and brackets around a list.
-    for spelling in (text, "0" + text if text.startswith(".") else f"[{text}]"):
+    if re.fullmatch(r"[+-]?(\.\d+|\d+\.)([eE][+-]?\d+)?", text):  # TOML wants digits on both sides
+        return float(text)
+    if re.match(r"[^\"'\[{]*[#\n]", text):  # TOML would drop the rest as a comment
+        return text
+    for spelling in (text, f"[{text}]"):
         try:
             value = tomllib.loads(f"value = {spelling}")["value"]
-        except (tomllib.TOMLDecodeError, RecursionError):
+        except (ValueError, RecursionError):
             continue
         if isinstance(value, int | float | str | list | dict) and text:
             return value

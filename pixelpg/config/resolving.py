@@ -1,6 +1,7 @@
 """Lay the user's settings over the recipe for their environment, and check the result."""
 
 import json
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,20 +9,19 @@ from typing import Any
 import tomli_w
 from pydantic import BaseModel, ValidationError
 
-from pixelpg.config.reading import Layer, expand, merge, read_file, read_preset
+from pixelpg.config.reading import MAX_FILE_BYTES, Layer, expand, merge, read_file, read_preset
 from pixelpg.errors import InputError, suggest
-from pixelpg.settings import CONFIG_VERSION, Config, TeamSettings
+from pixelpg.settings import CONFIG_VERSION, Config, LearnerSettings, TeamSettings
 
 RECIPES = Path(__file__).with_name("recipes.toml")
-Settings = Mapping[str, Any] | str | Path | None
+Settings = Mapping[str, Any] | str | os.PathLike[str] | None
 
 
 def user_layer(preset: str | None, config: Settings, flags: Mapping[str, Any]) -> Layer:
     """Preset, then file or dict, then the flags that were given."""
-    is_file = isinstance(config, str | Path)
     return merge(
         read_preset(preset) if preset else {},
-        read_file(Path(config)) if is_file else expand(config or {}),  # type: ignore[arg-type]
+        read_file(Path(config)) if isinstance(config, str | os.PathLike) else expand(config or {}),
         expand({key: value for key, value in flags.items() if value is not None}),
     )
 
@@ -33,7 +33,13 @@ def resolve(user: Layer, kind: str) -> Config:
     if kind != "vector" and asked.model.encoder.lower() != "fast":
         groups.append("other_encoder")
     layers = [recipes[group].get(name, {}) for group in groups for name in ("all", asked.algo)]
-    return validate(merge(*layers, user))
+    config = validate(merge(*layers, user))
+    if len(to_toml(config).encode()) > MAX_FILE_BYTES:  # the run couldn't be opened again
+        raise InputError(
+            "the settings are over the limit of 1 MB. Put large data in a file, and name that file "
+            "in env.kwargs."
+        )
+    return config
 
 
 def validate(layer: Layer) -> Config:
@@ -52,8 +58,8 @@ def validate(layer: Layer) -> Config:
     except ValidationError as error:
         raise InputError(_explain(error, prefix)) from None
     try:
-        json.dumps(config.env.kwargs), tomli_w.dumps(config.env.kwargs)
-    except TypeError as error:
+        json.dumps(config.env.kwargs), tomli_w.dumps(config.env.kwargs).encode()
+    except (TypeError, ValueError) as error:
         raise InputError(
             f"env.kwargs can't be saved with the run: {error}. Keep to numbers, text, lists and "
             "tables, or give a function that makes the environment."
@@ -82,15 +88,18 @@ def _explain(error: ValidationError, prefix: str) -> str:
             part, value = next(iter(value.items()))
             key += f".{part}"
         known = list(setting_names())
-        if location[0] == "teams":
+        if prefix:
+            known = [prefix + name for name in setting_names(LearnerSettings)]
+        elif location[0] == "teams" and len(location) > 1:
             known = [f"teams.{location[1]}.{name}" for name in TeamSettings.model_fields]
         elsewhere = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
         hint = f" Did you mean {' or '.join(map(repr, elsewhere))}?" if elsewhere else ""
         return (
-            f"unknown setting {prefix + key!r}.{hint or suggest(key, known)} "
+            f"unknown setting {prefix + key!r}.{hint or suggest(prefix + key, known)} "
             "docs/settings.md lists them all."
         )
     reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    if problem["type"] == "model_type":
-        reason = f"is a table: set one of its keys, as in {key}.KEY=VALUE"
+    reason = reason.replace("a valid tuple", "a list")
+    if problem["type"] in ("model_type", "dict_type"):
+        reason = f"is a table: set one of its keys, as in {prefix}{key}.KEY=VALUE"
     return f"{prefix}{key} {reason} (got {value!r:.60})." if key else f"{reason}."

@@ -14,7 +14,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from pixelpg.errors import InputError
-from pixelpg.storage.files import write_atomically
+from pixelpg.storage.files import replacing
 from pixelpg.types import State
 
 VERSIONS = {"policy": 1, "checkpoint": 1}
@@ -29,25 +29,35 @@ def save_archive(path: Path, kind: str, tree: State) -> None:
     packed = _pack(tree, "", arrays)
     header = {"format": kind, "version": VERSIONS[kind], "sha256": _checksum(packed, arrays)}
     metadata = {"pixelpg": json.dumps(header | {"tree": packed})}
-    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+    with replacing(path) as draft:
+        try:  # straight to the file: making the bytes first would need a replay's memory thrice
+            safetensors.numpy.save_file(arrays, draft, metadata)
+        except SafetensorError as error:
+            raise OSError(str(error).rpartition("I/O error: ")[2]) from None
 
 
-def load_archive(path: Path) -> State:
+def load_archive(path: Path, kind: str | None = None) -> State:
+    """With `kind`, a file of another kind counts as damaged."""
     if not path.is_file():
         raise InputError(f"there is no file {path}. Check the path.")
     try:
+        path.open("rb").close()  # safetensors would call a forbidden file a missing one
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             if "pixelpg" not in metadata:
                 raise Damaged(f"{path} wasn't written by pixelpg. Give a run or its policy file.")
             header = json.loads(metadata["pixelpg"])
             _check_version(path, header["format"], header["version"])
+            if kind not in (None, header["format"]):
+                raise ValueError(f"it is a {header['format']}, not a {kind}")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _checksum(header["tree"], arrays) != header["sha256"]:
             raise ValueError("its checksum is wrong")
         return _unpack(header["tree"], arrays)
     except InputError:
         raise
+    except PermissionError:
+        raise InputError(f"can't read {path}: permission denied. Fix its permissions.") from None
     except (SafetensorError, OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise Damaged(
             f"{path} is cut off, damaged or no pixelpg file ({error}). Copy it again, or use one "

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,24 +23,40 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
-def write_atomically(path: Path, data: bytes) -> None:
-    """Write beside the target, sync, and rename over it."""
-    partial = path.with_name(f".{path.name}{PARTIAL}")
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path to write. Once that is done, sync it and rename it over `path`."""
+    # A folder, because safetensors makes temporary files of its own, which a kill leaves behind.
+    scratch = path.with_name(f".{path.name}{PARTIAL}")
+    draft = scratch / path.name
     with writing(path):
+        discard(scratch)
+        scratch.mkdir()
         try:
-            partial.unlink(missing_ok=True)  # never write through a link that was left there
-            with partial.open("xb") as file:
-                file.write(data)
-                file.flush()
+            yield draft
+            with draft.open("r+b") as file:
                 os.fsync(file.fileno())
-            partial.replace(path)
-        except BaseException:
-            with contextlib.suppress(OSError):
-                partial.unlink()
-            raise
+            with contextlib.suppress(OSError):  # some disks have no permissions
+                draft.chmod(scratch.stat().st_mode & 0o666)  # as the umask says
+            draft.replace(path)
+        finally:
+            discard(scratch)
     with contextlib.suppress(OSError):  # Windows and some network disks can't sync a folder
         folder = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with replacing(path) as draft:
+        draft.write_bytes(data)
+
+
+def discard(path: Path) -> None:
+    """Remove a file or a folder if it is there. Of a link, only the link goes."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,10 +1,10 @@
 """The policy file: every team's weights, with all that is needed to rebuild and feed them."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from pydantic import ValidationError
 
 from pixelpg.errors import InputError, RunError, Untrusted
 from pixelpg.imports import names_code
@@ -50,10 +50,13 @@ class SavedPolicy:
                     policies[name] = Policy(team, design)
                 policies[name].load_state_dict(state["teams"][name]["weights"])
             return cls(layout, EnvSettings.model_validate(state["env"]), policies, state["step"])
-        except (ValidationError, KeyError, TypeError, RuntimeError) as error:
+        except InputError:
+            raise
+        except (ValueError, LookupError, TypeError, ArithmeticError, RuntimeError) as error:
             reason = " ".join(str(error).split())
             raise Damaged(
-                f"the saved policy doesn't fit its own description: {reason:.300}"
+                f"the saved policy doesn't fit its own description ({reason:.300}). Copy it again, "
+                "or use one of the run's checkpoints."
             ) from None
 
     def save(self, path: Path) -> None:
@@ -63,7 +66,7 @@ class SavedPolicy:
 def load_policy(run: PathLike, trust: Trust = False) -> SavedPolicy:
     """Open a run folder, a policy file or a checkpoint, on the CPU."""
     folder = RunFolder(run)
-    if not folder.path.exists():
+    if not os.path.exists(folder.path):  # noqa: PTH110 (Path.exists raises on overlong names)
         raise InputError(f"there is no run or policy at {folder.path}. Check the path.")
     path = folder.inside(POLICY) if folder.path.is_dir() else folder.path
     return SavedPolicy.from_state(load_archive(path), trust)

@@ -1,6 +1,7 @@
 """A run folder: its settings, log, policy and checkpoints."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -15,16 +16,14 @@ from pixelpg.config.resolving import to_toml, validate
 from pixelpg.errors import InputError, log
 from pixelpg.settings import Config
 from pixelpg.storage.archive import Damaged, load_archive, save_archive
-from pixelpg.storage.files import PARTIAL, write_atomically, writing
+from pixelpg.storage.files import PARTIAL, discard, write_atomically, writing
 from pixelpg.types import State
 
 PathLike = str | os.PathLike[str]
-CONFIG, METRICS, POLICY, BEST = (
-    "config.toml",
-    "metrics.jsonl",
-    "policy.safetensors",
-    "best.safetensors",
-)
+CONFIG = "config.toml"
+METRICS = "metrics.jsonl"
+POLICY = "policy.safetensors"
+BEST = "best.safetensors"
 LOCK = ".lock"
 LOCK_SECONDS = 2  # time for the environment processes of a killed run to go
 
@@ -36,7 +35,7 @@ class RunFolder:
     @classmethod
     def existing(cls, path: PathLike) -> "RunFolder":
         folder = cls(path)
-        if not folder.path.is_dir() or not folder.inside(CONFIG).is_file():
+        if not folder.inside(CONFIG).is_file():
             raise InputError(
                 f"there is no run at {folder.path}. Give the folder that `pixelpg train` wrote, "
                 f"which holds {CONFIG}."
@@ -45,24 +44,32 @@ class RunFolder:
 
     @classmethod
     def fresh(cls, config: Config) -> "RunFolder":
-        """The first free name under `runs/`."""
+        """Make the first free folder under `runs/`. Runs started together each get their own."""
         stem = re.sub(r"[^\w.-]+", "-", re.split("[:/]", config.env.id)[-1]).strip("-.").lower()
-        number = 1
-        while (path := Path("runs", f"{stem}-{config.algo}-{number}")).exists():
-            number += 1
+        with _usable(Path("runs")):
+            Path("runs").mkdir(exist_ok=True)
+            for number in itertools.count(1):
+                path = Path("runs", f"{stem:.100}-{config.algo}-{number}")
+                with contextlib.suppress(FileExistsError):
+                    path.mkdir()
+                    break
         return cls(path)
 
     def inside(self, name: str) -> Path:
         """A path in the run. A run from a stranger may hold links that lead elsewhere."""
         path = self.path / name
-        if not path.resolve().is_relative_to(self.path.resolve()):
-            raise InputError(f"{path} is a link out of the run. Replace it with the file itself.")
+        with _usable(self.path):
+            if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.path)):
+                raise InputError(f"{path} is a link out of the run. Replace it with what it names.")
+            if os.path.lexists(path) and not (path.is_file() or path.is_dir()):  # a pipe would hang
+                raise InputError(f"{path} is neither a file nor a folder. Remove it.")
         return path
 
     def check_unused(self) -> None:
-        if self.path.is_file() or any(
-            entry.name != LOCK and not entry.name.endswith(PARTIAL) for entry in self.path.glob("*")
-        ):
+        with _usable(self.path):
+            names = [entry.name for entry in self.path.glob("*")]
+            used = self.path.is_file() or any(n != LOCK and not n.endswith(PARTIAL) for n in names)
+        if used:
             raise InputError(
                 f"{self.path} already exists, and pixelpg never overwrites a run. Choose another "
                 "--out, or continue that run with `pixelpg resume`."
@@ -71,18 +78,15 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Make the folder if need be, and be its only writer."""
-        try:
+        with _usable(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.inside(LOCK))
-            lock.acquire(timeout=LOCK_SECONDS)
-        except Timeout:
-            raise InputError(
-                f"another process is writing {self.path}. Wait for it to end, or stop it."
-            ) from None
-        except OSError as error:
-            raise InputError(
-                f"can't write to {self.path}: {error.strerror}. Use a folder that you can write."
-            ) from None
+            try:
+                lock.acquire(timeout=LOCK_SECONDS)
+            except Timeout:
+                raise InputError(
+                    f"another process is writing {self.path}. Wait for it to end, or stop it."
+                ) from None
         try:
             yield
         finally:
@@ -99,7 +103,7 @@ class RunFolder:
         lines = []
         with contextlib.suppress(FileNotFoundError), self.inside(METRICS).open("rb") as file:
             for text in file:
-                with contextlib.suppress(ValueError):
+                with contextlib.suppress(ValueError, RecursionError):
                     line = json.loads(text)
                     if isinstance(line, dict) and {"step", "seconds", "score"} <= line.keys():
                         lines.append(line)
@@ -115,17 +119,19 @@ class RunFolder:
         path = folder / f"step-{step:012d}.safetensors"
         with writing(path):
             folder.mkdir(exist_ok=True)
+            for leftover in folder.glob(f".*{PARTIAL}"):
+                discard(leftover)
             save_archive(path, "checkpoint", state)
             older = [other for other in self.checkpoints() if other.name < path.name]
-            for stale in [*older[: 1 - keep], *folder.glob(f".*{PARTIAL}")]:
+            for stale in older[: 1 - keep]:
                 stale.unlink()
 
     def load_checkpoint(self) -> State | None:
-        """The newest checkpoint that is whole, or None if the run never got to save one."""
-        paths, damaged = self.checkpoints(), []
-        for path in reversed(paths):
+        """The newest checkpoint that is whole, or None if there is none."""
+        damaged = []
+        for path in reversed(self.checkpoints()):
             try:
-                state = load_archive(path)
+                state = load_archive(path, "checkpoint")
             except Damaged:
                 log.warning(f"{path} is damaged; falling back to the checkpoint before it.")
                 damaged.append(path)
@@ -134,10 +140,14 @@ class RunFolder:
                 with writing(bad):
                     bad.replace(bad.with_suffix(".damaged"))
             return state
-        if paths or self.inside(POLICY).exists():
-            raise InputError(
-                f"{self.path} has no checkpoint that can be read, so it can't be resumed. To train "
-                f"on from its policy: pixelpg train --config {self.path / CONFIG} "
-                f"--set teams.TEAM.load={self.path} (a lone agent's TEAM is `agent`)."
-            )
         return None
+
+
+@contextlib.contextmanager
+def _usable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"can't use {path} for a run: {error.strerror}. Use a folder that you can write."
+        ) from None

@@ -20,23 +20,22 @@ def source_for(saved: EnvSettings, env: EnvLike, trust: bool) -> Source:
         same = name.rpartition(":")[2] == saved.id.rpartition(":")[2]
         kwargs = saved.kwargs if same else {}  # they were meant for that environment alone
         return Source(saved.model_copy(update={"id": name, "kwargs": kwargs}), env)
-    if not saved.id or re.search("^__main__:|<(lambda|locals)>", saved.id):
+    if not saved.id or re.search("^__main__:|<(lambda|locals|instance)>", saved.id):
         raise InputError(
             "this run's environment has no name that can be imported. Give it with "
             "--env path/file.py:name, or in Python with env=..."
         )
-    if names_code(saved.id) and not trust:
-        raise Untrusted(
-            f"this run's environment is Python code, {saved.id!r}, which wasn't imported.", saved.id
-        )
     if needs_trust(saved) and not trust:
-        raise Untrusted(
-            f"this run's env.kwargs may name files or code: {saved.kwargs!r:.200}.", saved.id
-        )
+        reasons = []  # all of them, since naming the environment again accepts its arguments too
+        if names_code(saved.id):
+            reasons.append(f"environment is Python code, {saved.id!r}, which wasn't imported")
+        if risky := dict(filter(_may_name_files, saved.kwargs.items())):
+            reasons.append(f"env.kwargs may name files or code: {risky!r:.1000}")
+        raise Untrusted(f"this run's {', and its '.join(reasons)}.", saved.id)
     return Source(saved)
 
 
 def _may_name_files(value: Any) -> bool:
     if isinstance(value, dict | list | tuple):
-        return any(map(_may_name_files, value.values() if isinstance(value, dict) else value))
+        return any(map(_may_name_files, value.items() if isinstance(value, dict) else value))
     return isinstance(value, str) and bool(re.search(r"[/\\:.~]", value))

@@ -6,6 +6,7 @@ from pathlib import Path
 from pixelpg.config.resolving import Settings, user_layer, validate
 from pixelpg.envs.source import EnvLike
 from pixelpg.errors import InputError
+from pixelpg.settings import Config
 from pixelpg.storage.runs import PathLike, RunFolder
 from pixelpg.storage.trust import source_for
 from pixelpg.training.job import Job, Run
@@ -39,7 +40,7 @@ def train(
     flags |= {"workers": workers, "checkpoint_every": checkpoint_every}
     settings = user_layer(preset, config, flags)
     job = Job(settings, env, None if out is None else Path(out), progress=progress)
-    return _run(job, validate(settings).workers, workers)
+    return _run(job, validate(settings), workers)
 
 
 def resume(
@@ -56,18 +57,18 @@ def resume(
     changes = user_layer(None, None, {"steps": steps, "device": device, "workers": workers})
     job = Job(changes, env, Path(run), resume=True, trust=trust, progress=progress)
     if _under_torchrun():  # the run may be on the first machine alone
-        return _run(job, 1, workers)
+        return _run(job, validate(changes), workers)
     config = RunFolder.existing(run).read_config()
     source_for(config.env, env, trust)  # refuse before torch is loaded
-    return _run(job, validate(config.model_dump() | changes).workers, workers)
+    return _run(job, validate(config.model_dump() | changes), workers)
 
 
-def _run(job: Job, workers: int, asked: int | None) -> Run:
+def _run(job: Job, config: Config, asked: int | None) -> Run:
     if _under_torchrun():
         if asked not in (None, int(os.environ["WORLD_SIZE"])):
             raise InputError("torchrun sets the number of workers. Leave --workers out.")
-    elif workers > 1:
-        return launch(job, workers)
+    elif config.workers > 1:
+        return launch(job, config)
     from pixelpg.backend.ranks import Ranks  # these load torch, which a launcher doesn't need
     from pixelpg.training.session import run_job
 

@@ -17,18 +17,17 @@ class Keeper:
     def __init__(self, folder: RunFolder, trainer: Trainer, state: State | None, started: float):
         self._folder, self._trainer = folder, trainer
         self._config, self._ranks = trainer.plan.config, trainer.runtime.ranks
-        kept = state["keeper"] if state else {"seconds": 0.0, "log_size": 0, "best": None}
+        kept: State = state["keeper"] if state else {"seconds": 0.0, "log_size": 0, "best": None}
         self._started, self._best = started - kept["seconds"], kept["best"]
         self._step = trainer.board.step
-        self._saved_step, self._saved_at = self._step if state else -1, time.monotonic()
+        self.saved_step, self._saved_at = self._step if state else -1, time.monotonic()
         self._stage: Stage | None = None
         self._logs: Logs | None = None
         if self._ranks.leads:
             folder.write_config(self._config)
-            self._logs = Logs(folder, kept["log_size"], self._step)
             if state:  # a kill may have come between the checkpoint and the policy
                 trainer.saved_policy().save(folder.inside(POLICY))
-        self.save()
+            self._logs = Logs(folder, kept["log_size"], self._step)
 
     @property
     def seconds(self) -> float:
@@ -51,7 +50,7 @@ class Keeper:
             self.save()
 
     def save(self) -> None:
-        if self._step == self._saved_step:
+        if self._step == self.saved_step:
             return
         state = self._trainer.state_dict()
         if self._logs:
@@ -59,7 +58,8 @@ class Keeper:
             keep = self._config.keep_checkpoints
             self._folder.save_checkpoint(state | {"keeper": kept}, self._step, keep)
             self._trainer.saved_policy().save(self._folder.inside(POLICY))
-        self._saved_step, self._saved_at = self._step, time.monotonic()
+        self._ranks.broadcast(None)  # the others wait for the disk here, where they are patient
+        self.saved_step, self._saved_at = self._step, time.monotonic()
 
     def close(self) -> None:
         if self._logs:

@@ -1,5 +1,6 @@
 """Show how training goes, on stderr: a bar on a terminal, and plain lines anywhere else."""
 
+import contextlib
 import time
 from datetime import timedelta
 from typing import Any
@@ -8,15 +9,32 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 LINE_SECONDS = 10.0
+LONGEST_SECONDS = 1e9
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit here, and lose the run along with its reader."""
+        self.quiet = True
+
+
+def restore_terminal() -> None:
+    """Tidy up after a process that was killed while it drew the bar."""
+    console = _Console(stderr=True)
+    if console.is_terminal:
+        console.show_cursor()
+        console.line()
 
 
 class Display:
     def __init__(self, step: int, total: int, shown: bool) -> None:
         self._first_step, self._total, self._shown = step, total, shown
-        self._console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+        self._console = _Console(
+            stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True
+        )
         self._started = self._printed = time.monotonic()
         columns = BarColumn(bar_width=20), TaskProgressColumn(), TextColumn("{task.description}")
-        bar = shown and self._console.is_terminal
+        bar = shown and self._console.is_terminal and not self._console.is_dumb_terminal
         self._bar = Progress(*columns, console=self._console, disable=not bar, refresh_per_second=2)
         self._task = self._bar.add_task("starting", total=total, completed=step)
 
@@ -31,12 +49,14 @@ class Display:
 
     def say(self, text: str) -> None:
         if self._shown:
-            self._console.print(text)
+            with contextlib.suppress(OSError):  # such as a full disk under a redirected stderr
+                self._console.print(text)
 
     def update(self, line: dict[str, Any], last: bool) -> None:
         now, step = time.monotonic(), line["step"]
         speed = (step - self._first_step) / max(now - self._started, 1e-9)
-        left = timedelta(seconds=0 if last else round((self._total - step) / max(speed, 1e-3)))
+        seconds = 0 if last else (self._total - step) / max(speed, 1e-3)
+        left = timedelta(seconds=round(min(seconds, LONGEST_SECONDS)))
         score = "none yet" if line["score"] is None else f"{line['score']:.4g}"
         text = f"step {step:,}  score {score}  {speed:,.0f} steps/s  {left} left"
         self._bar.update(self._task, completed=step, description=text)

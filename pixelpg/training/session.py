@@ -12,21 +12,19 @@ from pixelpg.backend.ranks import Ranks
 from pixelpg.backend.runtime import Runtime
 from pixelpg.backend.streams import Streams
 from pixelpg.config.reading import merge
-from pixelpg.config.resolving import validate
-from pixelpg.envs.survey import check_fit, survey
-from pixelpg.errors import InputError, RunError, Untrusted, log
-from pixelpg.settings import Config
-from pixelpg.storage.policies import SavedPolicy, check_encoder
+from pixelpg.envs.survey import check_fit
+from pixelpg.errors import RunError, log
+from pixelpg.storage.policies import SavedPolicy
 from pixelpg.storage.runs import RunFolder
-from pixelpg.storage.trust import source_for
 from pixelpg.training.build import new_policies
 from pixelpg.training.job import Interrupted, Job, Run
 from pixelpg.training.keeper import Keeper
-from pixelpg.training.plan import Plan, has_pictures, make_plan, plan_for
+from pixelpg.training.plan import Plan, has_pictures, make_plan
 from pixelpg.training.progress import Display
-from pixelpg.training.scoreboard import Scoreboard
+from pixelpg.training.resuming import reopen, restore
 from pixelpg.training.signals import stop_requests
 from pixelpg.training.trainer import Trainer
+from pixelpg.training.watchdog import interrupting_stalls
 from pixelpg.types import State
 
 MAX_THREADS = 16  # these networks are too small to gain from more
@@ -38,69 +36,43 @@ def run_job(job: Job, ranks: Ranks) -> Run:
         stack.enter_context(ranks.joined())
         folder = RunFolder(job.folder) if job.folder else None
         if job.resume:
-            plan, state = _reopen(job, ranks, stack)
+            plan, state = reopen(job, ranks, stack)
         else:
             if folder and ranks.leads:
                 folder.check_unused()
             workers = {"workers": ranks.size}
             plan, state = make_plan(merge(job.settings, workers), job.env), None
         trainer = _build(plan, state, job.trust, ranks, stack)
-        exact = _restore(trainer, state) if state else None
-        folder = folder or RunFolder(ranks.broadcast(RunFolder.fresh(plan.config).path))
+        exact = restore(trainer, state) if state else None
+        ranks.configure(trainer.runtime.device, plan.config.env.timeout)
+        folder = folder or ranks.broadcast(RunFolder.fresh(plan.config) if ranks.leads else None)
         stop_asked = stack.enter_context(stop_requests(announce=ranks.leads))
         if ranks.leads and not job.resume:
             stack.enter_context(folder.locked())
             folder.check_unused()
         keeper = stack.enter_context(contextlib.closing(Keeper(folder, trainer, state, started)))
+        del state  # it may hold a copy of the replay
+        keeper.save()
 
         shown = job.progress and ranks.leads
         display = stack.enter_context(Display(trainer.board.step, plan.config.steps, shown))
         display.say(_introduce(trainer, folder, exact))
         for note in plan.notes if ranks.leads else ():
             log.warning(note)
-        for line in trainer.updates(stop_asked):
-            keeper.after_update(line)
-            display.update(line, trainer.finished)
-        keeper.save()
+        try:
+            with interrupting_stalls(plan.config.env.timeout):
+                for line in trainer.updates(stop_asked):
+                    keeper.after_update(line)
+                    display.update(line, trainer.finished)
+            keeper.save()
+        except Exception:
+            display.say(f"{folder.path} can be resumed from step {keeper.saved_step:,}.")
+            raise
         board = trainer.board
         run = Run(folder.path, board.step, board.score, keeper.seconds, dict(trainer.seconds))
     if not trainer.finished:
         raise Interrupted(run)
     return run
-
-
-def _reopen(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Plan, State | None]:
-    """Only the leader reads the run, so the machines need no shared disk."""
-    opened = None
-    if ranks.leads:
-        folder = RunFolder.existing(job.folder or "")
-        stack.enter_context(folder.locked())
-        opened = folder.read_config(), folder.load_checkpoint()
-    saved, state = ranks.broadcast(opened)
-    if state is None and not job.trust:
-        _check_restart(saved)
-    source = source_for(saved.env, job.env, job.trust)
-    settings = saved.model_dump() | {"env": source.settings.model_dump(), "workers": ranks.size}
-    settings = merge(settings, job.settings)
-    total = validate(settings).steps
-    if state and total != saved.steps and total < state["step"]:
-        raise InputError(
-            f"the run is already at step {state['step']:,}. --steps is the total, so give more."
-        )
-    if state and "steps" in job.settings:
-        board = Scoreboard(multi_agent=False)
-        board.load_state_dict(state["board"])
-        if board.reached(saved.stop_at):
-            settings["stop_at"] = None  # it got there, and the user asks for more
-    return plan_for(settings, source, survey(source)), state
-
-
-def _check_restart(config: Config) -> None:
-    """A run that never saved starts over, which opens whatever its settings name."""
-    for model in (config.model, *(config.for_team(name).model for name in config.teams)):
-        check_encoder(model.encoder, trust=False)
-        if model.weights or any(team.load for team in config.teams.values()):
-            raise Untrusted("this run has no checkpoint yet, and starts from files outside it.")
 
 
 def _build(
@@ -121,20 +93,7 @@ def _build(
     runtime = Runtime(device, Streams(config.seed, ranks.rank), ranks, config.gpu.graphs)
     trainer = Trainer(plan, policies, runtime, cores)
     stack.callback(trainer.close)
-    ranks.configure(device, config.env.timeout)
     return trainer
-
-
-def _restore(trainer: Trainer, state: State) -> bool:
-    try:
-        return trainer.load_state_dict(state)
-    except RunError:
-        raise
-    except (KeyError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"the checkpoint doesn't fit the run's config.toml ({error!r:.200}). Put back the "
-            "settings that shape the network, the optimiser or the replay."
-        ) from None
 
 
 def _default_cores(ranks: Ranks) -> int:
@@ -165,6 +124,8 @@ def _computing(device: torch.device, threads: int) -> Iterator[None]:
 
 def _introduce(trainer: Trainer, folder: RunFolder, exact: bool | None) -> str:
     config, step = trainer.plan.config, trainer.board.step
+    if trainer.finished:
+        return f"{folder.path} has finished, at step {step:,}. To train on, give more --steps."
     if exact is not None:
         kind = "exactly where it stopped" if exact else "with all it learned, in new episodes"
         return f"Resuming {folder.path} at step {step:,} of {config.steps:,}, {kind}."

@@ -18,8 +18,9 @@ def stop_requests(announce: bool = True) -> Iterator[Callable[[], bool]]:
     def handle(number: int, _: object) -> None:
         if not asked:
             asked.append(time.monotonic())
-            if announce:
-                os.write(2, b"\nSaving after this update. Ctrl-C again stops at once.\n")
+            if announce:  # Ctrl-C also ends a `tee` that reads stderr, and that mustn't end us
+                with contextlib.suppress(OSError):
+                    os.write(2, b"\nSaving after this update. Ctrl-C again stops at once.\n")
         elif number == signal.SIGINT and time.monotonic() - asked[0] > REPEAT_SECONDS:
             raise KeyboardInterrupt
 
@@ -30,4 +31,4 @@ def stop_requests(announce: bool = True) -> Iterator[Callable[[], bool]]:
         yield lambda: bool(asked)
     finally:
         for number, handler in previous.items():
-            signal.signal(number, handler)
+            signal.signal(number, handler or signal.SIG_DFL)

@@ -1,0 +1,82 @@
+"""The kinds of value that settings take, and how people may spell them."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+MAX_LAYERS = 16
+
+
+def _lower(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _real(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+def _whole(value: Any) -> Any:
+    expected = "should be a whole number, such as 500000, 500_000 or 5e5"
+    # To many people 500.000 is half a million, so it isn't read as 500.
+    if isinstance(value, bool) or (isinstance(value, str) and re.search(r"\.000\s*$", value)):
+        raise ValueError(expected)
+    try:
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError(expected) from None
+
+
+def _listed(value: Any) -> Any:
+    """One value stands for a list of one, and no text for an empty list."""
+    if isinstance(value, int | float | str):
+        return [] if value == "" else [value]
+    return value
+
+
+def _check_schedule(value: Any) -> Any:
+    expected = "should be a number from 0 up, [start, end] or [start, end, fraction]"
+    try:
+        points = [float(_real(point)) for point in _listed(value)]
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(expected) from None
+    if not 1 <= len(points) <= 3 or not all(0 <= point < 1e6 for point in points):
+        raise ValueError(expected)
+    if len(points) == 3 and not 0 < points[2] <= 1:
+        raise ValueError("needs a third entry, the fraction of the run, above 0 and at most 1")
+    return points[0] if len(points) == 1 else points
+
+
+def _check_crop(crop: tuple[int, ...]) -> tuple[int, ...]:
+    if crop and (len(crop) != 4 or not (0 <= crop[0] < crop[1] and 0 <= crop[2] < crop[3])):
+        raise ValueError("should be [top, bottom, left, right], with top < bottom and left < right")
+    return crop
+
+
+def _check_range(bounds: tuple[float, ...]) -> tuple[float, ...]:
+    if bounds and (len(bounds) != 2 or bounds[0] >= bounds[1]):
+        raise ValueError("should be [low, high], with low < high")
+    return bounds
+
+
+def _check_layers(widths: tuple[int, ...]) -> tuple[int, ...]:
+    if len(widths) > MAX_LAYERS:
+        raise ValueError(f"should have at most {MAX_LAYERS} entries")
+    return widths
+
+
+AnyCase = BeforeValidator(_lower)
+Listed = BeforeValidator(_listed)
+Real = Annotated[float, BeforeValidator(_real)]
+Fraction = Annotated[Real, Field(ge=0, le=1)]
+Weight = Annotated[Real, Field(ge=0)]
+Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0, lt=2**53)]
+Count = Annotated[int, BeforeValidator(_whole), Field(ge=1, lt=2**53)]
+Width = Annotated[int, BeforeValidator(_whole), Field(ge=1, le=16_384)]
+Widths = Annotated[tuple[Width, ...], Listed, AfterValidator(_check_layers)]
+Names = Annotated[tuple[str, ...], Listed]
+Crop = Annotated[tuple[Whole, ...], Listed, AfterValidator(_check_crop)]
+Range = Annotated[tuple[Real, ...], Listed, AfterValidator(_check_range)]
+Schedule = Annotated[float | tuple[float, ...], BeforeValidator(_check_schedule)]

@@ -1,0 +1,101 @@
+"""Open a run that has stopped, and take up its checkpoint."""
+
+import contextlib
+import shlex
+
+from pixelpg.backend.ranks import Ranks
+from pixelpg.config.reading import merge
+from pixelpg.config.resolving import validate
+from pixelpg.envs.survey import survey
+from pixelpg.errors import InputError, RunError, Untrusted
+from pixelpg.settings import Config
+from pixelpg.storage.archive import load_archive
+from pixelpg.storage.policies import check_encoder
+from pixelpg.storage.runs import CONFIG, POLICY, RunFolder
+from pixelpg.storage.trust import source_for
+from pixelpg.training.job import Job
+from pixelpg.training.plan import Plan, plan_for
+from pixelpg.training.scoreboard import Scoreboard
+from pixelpg.training.trainer import Trainer
+from pixelpg.types import State
+
+
+def reopen(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Plan, State | None]:
+    """The run's plan and checkpoint. A run that was killed before its first has none."""
+    saved, state = _read(job, ranks, stack)
+    if state is None and not job.trust:
+        _check_restart(saved)
+    source = source_for(saved.env, job.env, job.trust)
+    settings = saved.model_dump() | {"env": source.settings.model_dump(), "workers": ranks.size}
+    settings = merge(settings, job.settings)
+    total = validate(settings).steps
+    if state and total != saved.steps and total < state["step"]:
+        raise InputError(
+            f"the run is already at step {state['step']:,}. --steps is the total, so give more."
+        )
+    if state and "steps" in job.settings:
+        board = Scoreboard(multi_agent=False)
+        board.load_state_dict(state["board"])
+        if board.reached(saved.stop_at):
+            settings["stop_at"] = None  # it got there, and the user asks for more
+    return plan_for(settings, source, survey(source)), state
+
+
+def restore(trainer: Trainer, state: State) -> bool:
+    """Returns whether the run goes on exactly as it would have."""
+    try:
+        for name, policy in trainer.policies.items():
+            learns = trainer.trainees[name].learner is not None
+            if learns and policy.design.q_values != (trainer.plan.config.algo == "dqn"):
+                raise ValueError("it was trained by another algorithm")
+            # Making a learner may have reset what it schedules, such as DQN's epsilon.
+            policy.load_state_dict(state["teams"][name]["weights"])
+        return trainer.load_state_dict(state)
+    except RunError:
+        raise
+    except (KeyError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"the checkpoint doesn't fit the run's config.toml ({error!r:.200}). Put back the "
+            "settings that shape the network, the optimiser or the replay."
+        ) from None
+
+
+def _read(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Config, State | None]:
+    """Only the leader reads the run, so the machines need no shared disk."""
+    config, state, parts = None, None, []
+    if ranks.leads:
+        folder = RunFolder.existing(job.folder or "")
+        stack.enter_context(folder.locked())
+        config, state = folder.read_config(), folder.load_checkpoint()
+        if state:
+            parts = state.pop("workers")
+        elif folder.checkpoints() or folder.inside(POLICY).exists():
+            raise _no_checkpoint(folder, job)
+    config, state, count = ranks.broadcast((config, state, len(parts)))
+    if state:  # each gets its own part alone, as a part may hold a replay
+        own = ranks.scatter([parts[rank % count] for rank in range(ranks.size)] if parts else [])
+        state["workers"] = [own] * count
+    return config, state
+
+
+def _no_checkpoint(folder: RunFolder, job: Job) -> InputError:
+    message = f"{folder.path} has no checkpoint that can be read, so it can't be resumed."
+    try:
+        teams = load_archive(folder.inside(POLICY))["teams"]
+    except InputError:
+        return InputError(f"{message} Copy it again, or start a new run.")
+    words = ["pixelpg", "train", *[job.env] * isinstance(job.env, str)]
+    words += ["--config", str(folder.path / CONFIG)]
+    for team in teams:
+        words += ["--set", f"teams.{team}.load={folder.path / POLICY}"]
+    return InputError(
+        f"{message} If you trust the run, start a new one from its policy: {shlex.join(words)}"
+    )
+
+
+def _check_restart(config: Config) -> None:
+    """A run that never saved starts over, which opens whatever its settings name."""
+    for model in (config.model, *(config.for_team(name).model for name in config.teams)):
+        check_encoder(model.encoder, trust=False)
+        if model.weights or any(team.load for team in config.teams.values()):
+            raise Untrusted("this run has no checkpoint yet, and starts from files outside it.")
