@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A run folder, or a policy file.")]
+Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Run folders.")]
 Env = Annotated[
     str | None, Option("--env", metavar="ENV", help="Use this environment instead of the run's.")
 ]

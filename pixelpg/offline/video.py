@@ -165,7 +165,7 @@ def _encode_change(shown: np.ndarray, picture: np.ndarray, delay: int) -> bytes:
     rows, columns = np.flatnonzero(changed.any(axis=1)), np.flatnonzero(changed.any(axis=0))
     box = np.s_[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
     changed = changed[box]
-    palette, indices = _quantise(picture[box][changed])
+    palette, indices = _quantise(picture[box][changed], picture)
     patch = np.full(changed.shape, len(palette), np.uint8)
     patch[changed] = indices
     image = Image.fromarray(patch)
@@ -183,12 +183,15 @@ def _encode_change(shown: np.ndarray, picture: np.ndarray, delay: int) -> bytes:
     return encoded
 
 
-def _quantise(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _quantise(pixels: np.ndarray, picture: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """An RGB palette and each packed pixel's place in it, with no dithering."""
     colours, indices, counts = np.unique(pixels, return_inverse=True, return_counts=True)
     if len(colours) <= _MAX_COLOURS:
         return _unpack(colours), indices
     # Common colours stay exact, or things that move would leave ghosts on the background.
+    # They are counted over the whole picture too, as a small sprite uncovers only a few pixels.
+    sample = np.sort(picture[::4, ::4], axis=None)
+    counts += 16 * (sample.searchsorted(colours, "right") - sample.searchsorted(colours))
     by_frequency = np.argsort(-counts, kind="stable")
     common, rare = by_frequency[:_EXACT_COLOURS], by_frequency[_EXACT_COLOURS:]
     few = len(rare) <= _MEDIAN_CUT_LIMIT

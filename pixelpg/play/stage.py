@@ -1,7 +1,8 @@
 """Play whole episodes with a policy, on seeds that training never uses."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
 from typing import NamedTuple
 
 import numpy as np
@@ -35,8 +36,8 @@ class Stage:
     """An environment that has been checked against a policy's layout."""
 
     def __init__(self, layout: Layout, source: Source, max_steps: int | None = None) -> None:
-        if max_steps is not None and max_steps < 1:
-            raise InputError(f"--max-steps should be at least 1, not {max_steps}.")
+        if max_steps is not None and (not isinstance(max_steps, Integral) or max_steps < 1):
+            raise InputError(f"--max-steps should be a whole number from 1 up, not {max_steps!r}.")
         self.source, self.found = source, survey(source)
         check_fit(layout, self.found, source.settings.id)
         default = self.found.time_limit or (ATARI_MAX_STEPS if source.atari else MAX_STEPS)
@@ -58,13 +59,23 @@ class Stage:
         seed: int,
         greedy: bool,
         side_by_side: int = SIDE_BY_SIDE,
+        on_end: Callable[[], object] = lambda: None,
     ) -> list[Episode]:
-        """Episodes `0..count-1`, in order."""
+        """Episodes `0..count-1`, in order. `on_end` is called as each one ends."""
         finished = {}
         with self.opened(min(count, side_by_side)) as envs:
             for moment in play(saved, envs, range(count), seed, greedy):
-                finished |= {moment.episodes[each.env]: each for each in moment.after.episodes}
+                for episode in moment.after.episodes:
+                    finished[moment.episodes[episode.env]] = episode
+                    on_end()
         return [finished[index] for index in range(count)]
+
+
+def check_episodes(count: int, seed: int) -> None:
+    if not isinstance(count, Integral) or count < 1:
+        raise InputError(f"--episodes should be a whole number from 1 up, not {count!r}.")
+    if not isinstance(seed, Integral) or seed < 0:
+        raise InputError(f"--seed should be a whole number from 0 up, not {seed!r}.")
 
 
 def play(

@@ -1,0 +1,57 @@
+"""Where results and progress go."""
+
+import contextlib
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from pixelpg.errors import InputError
+from pixelpg.storage.runs import PathLike
+
+
+def checked_file(out: PathLike, suffixes: Sequence[str]) -> Path:
+    """Refuse a file that couldn't be written, before the work and without making anything."""
+    path = Path(out).expanduser()
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"can't write {path}: end the name with {' or '.join(suffixes)}.")
+    with _choosing_a_place(path):
+        if path.is_dir():
+            raise InputError(f"can't write {path}: it is a folder. Name a file.")
+        nearest = next(folder for folder in path.absolute().parents if folder.exists())
+        tempfile.TemporaryFile(dir=nearest).close()
+    return path
+
+
+def make_folder(path: Path) -> None:
+    with _choosing_a_place(path):
+        path.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path).close()
+
+
+@contextlib.contextmanager
+def _choosing_a_place(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"can't write {path}: {error.strerror}. Choose another --out.") from None
+
+
+def printable(name: object) -> str:
+    """A file's name with its control characters and undecodable bytes spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(name))
+
+
+@contextlib.contextmanager
+def progress(what: str, total: int | None) -> Iterator[Callable[[], None]]:
+    """A counter on a terminal, and nothing elsewhere. Call the result to advance it."""
+    columns = "{task.description}", MofNCompleteColumn(), TimeElapsedColumn()
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(what, total=total)
+        yield lambda: bar.advance(task)

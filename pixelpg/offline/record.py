@@ -1,0 +1,96 @@
+"""Record a policy at play, as a GIF or an MP4."""
+
+import contextlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from pixelpg.envs.source import EnvLike
+from pixelpg.errors import InputError, RunError
+from pixelpg.offline.film import drawing
+from pixelpg.offline.film.camera import expect_no_display
+from pixelpg.offline.film.overlays import parse_overlays
+from pixelpg.offline.film.reel import Reel, side_by_side
+from pixelpg.offline.outputs import checked_file, progress
+from pixelpg.offline.video import open_video
+from pixelpg.play.stage import Stage, check_episodes
+from pixelpg.storage.policies import SavedPolicy, load_policy
+from pixelpg.storage.runs import PathLike, RunFolder
+from pixelpg.storage.trust import source_for
+
+MAX_TILES, MAX_TILED_WIDTH = 36, 1720
+
+
+def record(
+    run: PathLike,
+    out: PathLike,
+    *,
+    env: EnvLike = None,
+    episodes: int = 1,
+    seed: int = 0,
+    greedy: bool = False,
+    max_steps: int | None = None,
+    overlay: str | Iterable[str] | None = None,
+    grid: bool = False,
+    before_after: bool = False,
+    trust: bool = False,
+) -> Path:
+    """Write the episodes that `evaluate` plays with this seed to a `.gif` or `.mp4`.
+
+    They follow one another, or with `grid` play at once. `before_after` puts the run's oldest
+    checkpoint beside its policy. `overlay` names any of policy, value, saliency and input.
+    """
+    check_episodes(episodes, seed)
+    path, overlays = checked_file(out, (".gif", ".mp4")), parse_overlays(overlay)
+    if grid and before_after:
+        raise InputError("--grid and --before-after both split the picture. Choose one.")
+    if grid and episodes > MAX_TILES:
+        raise InputError(f"a grid holds up to {MAX_TILES} episodes. Lower --episodes.")
+    saved = load_policy(run, trust)
+    cast = _then_and_now(run, saved, trust) if before_after else [(saved, "")]
+    cast *= episodes if grid else 1
+    expect_no_display()
+    stage = Stage(saved.layout, source_for(saved.env, env, trust), max_steps)
+    if len(cast) > 1 and (stage.source.single or stage.found.one_per_process):
+        raise InputError(
+            "--grid and --before-after need several copies of the environment in one process, "
+            "and there can be only one of this. Leave the flag out."
+        )
+    with contextlib.ExitStack() as stack:
+        reels = [
+            stack.enter_context(contextlib.closing(Reel(policy, stage, overlays, caption)))
+            for policy, caption in cast
+        ]
+        video = stack.enter_context(open_video(path, reels[0].fps))
+        advance = stack.enter_context(progress("Frames", None))
+        for turn in range(1 if grid else episodes):
+            streams = [
+                reel.frames(index if grid else turn, seed, greedy)
+                for index, reel in enumerate(reels)
+            ]
+            for frames in side_by_side(streams):
+                video.add(_tiled(frames))
+                advance()
+        if not video.frame_count:
+            raise RunError("the environment's `render` gave no frames. Make it return some.")
+    return path
+
+
+def _then_and_now(run: PathLike, saved: SavedPolicy, trust: bool) -> list[tuple[SavedPolicy, str]]:
+    checkpoints = RunFolder.existing(run).checkpoints()
+    oldest = load_policy(checkpoints[0], trust) if checkpoints else saved
+    if oldest.step >= saved.step:
+        raise InputError(f"{run} has no checkpoint older than its policy. Drop --before-after.")
+    return [
+        (oldest, f"After {oldest.step:,} steps" if oldest.step else "Before training"),
+        (saved, f"After {saved.step:,} steps"),
+    ]
+
+
+def _tiled(frames: list[np.ndarray]) -> np.ndarray:
+    picture = drawing.tile(frames)
+    height, width = picture.shape[:2]
+    if len(frames) == 1 or width <= MAX_TILED_WIDTH:
+        return picture
+    return drawing.resize(picture, height * MAX_TILED_WIDTH // width, MAX_TILED_WIDTH)
