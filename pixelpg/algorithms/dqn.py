@@ -63,9 +63,8 @@ class Dqn:
         output = self.target(later)
         value = output.value
         if self.dqn.double and self.target is not self.policy:
-            value = output.scores.gather(-1, best_legal(self.policy(later).scores, later.mask))[
-                ..., 0, 0
-            ]
+            chosen = best_legal(self.policy(later).scores, later.mask)
+            value = output.scores.gather(-1, chosen)[..., 0, 0]
         reward = reward / self.policy.value_scale.deviation
         returns = lambda_returns(
             reward, terminated, live, value.expand_as(reward), self.learn.gamma, 1.0
@@ -86,6 +85,7 @@ class Dqn:
     def state_dict(self) -> State:
         return {
             "target": self.target.state_dict(),
+            "epsilon": float(self.policy.epsilon),
             "gradient_steps": self.gradient_steps,
             "rows_owed": self.rows_owed,
             "replay": self.replay.state_dict(),
@@ -93,6 +93,7 @@ class Dqn:
 
     def load_state_dict(self, state: State, same_episodes: bool) -> None:
         self.target.load_state_dict(state["target"])
+        self.policy.epsilon.fill_(state["epsilon"])
         self.gradient_steps, self.rows_owed = state["gradient_steps"], state["rows_owed"]
         self.replay.load_state_dict(state["replay"])
         if not same_episodes:

@@ -33,12 +33,13 @@ class Ppo:
         if self.ppo.critic_target == "td":
             returns = returns_of(rollout, self.learn.gamma, 0.0)
         scale = self.policy.value_scale
+        old_output = scale.to_units(old_value)  # as the critic gave it, before the units move
         scale.update(return_sums)
         if self.ppo.normalize_advantages:
             advantage = standardize(advantage, advantage_sums)
         else:
             advantage = advantage / scale.deviation
-        targets = advantage, scale.to_units(returns), scale.to_units(old_value)
+        targets = advantage, scale.to_units(returns), old_output
         batch = to_batch(rollout, rollout.acted.log_prob[:-1], *targets)
 
         epochs, kl_before, rows_before = 0, 0.0, 0.0

@@ -1,6 +1,7 @@
 """One return for every algorithm."""
 
 from collections.abc import Sequence
+from numbers import Real
 
 import numpy as np
 import torch
@@ -47,8 +48,9 @@ def mean_and_variance(sums: Tensor) -> tuple[Tensor, Tensor]:
 def standardize(values: Tensor, sums: Tensor) -> Tensor:
     """Mean 0 and population deviation 1, at any scale. Constant values give zeros."""
     mean, variance = mean_and_variance(sums)
-    floor = 1e-6 * mean.abs() + 1e-30  # what lies under float32's rounding is no signal
-    return ((values - mean) / torch.maximum(variance.sqrt(), floor)).to(values.dtype)
+    deviation = variance.sqrt()
+    varies = deviation > 1e-6 * mean.abs() + 1e-20  # under float32's rounding lies no signal
+    return torch.where(varies, (values - mean) / deviation, 0).to(values.dtype)
 
 
 def discounted_returns(
@@ -61,8 +63,8 @@ def discounted_returns(
         array = np.array(np.nan)
     if array.ndim != 1 or not np.isfinite(array).all():
         raise InputError("rewards should be a flat sequence of finite numbers.")
-    if not 0 <= gamma <= 1:
-        raise InputError(f"gamma should be from 0 to 1, not {gamma}.")
+    if not (isinstance(gamma, Real) and 0 <= float(gamma) <= 1):
+        raise InputError(f"gamma should be a number from 0 to 1, not {gamma!r}.")
     returns = array.copy()
     for t in reversed(range(len(array) - 1)):
         returns[t] += gamma * returns[t + 1]
