@@ -1,38 +1,69 @@
 """Fingerprints, and observations and rewards shared over a graph (Chu et al. 2019)."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
+from typing import Any
 
 import numpy as np
 
 from pixelpg.errors import InputError
 from pixelpg.specs import Layout, Team, Vector
 
+Graph = dict[str, tuple[str, ...]]
+NEEDS = {  # for each kind of input: its setting, and what a neighbour must have
+    "fingerprints": ("neighbours.fingerprints", "discrete actions"),
+    "neighbours": ("neighbours.observations", "vector observations"),
+}
 
-def link_teams(
-    teams: dict[str, Team], graph: Mapping[str, Sequence[str]], kinds: Sequence[str]
-) -> dict[str, Team]:
+
+def graph_of(env: Any) -> Any:
+    """The `neighbours` attribute of the environment, or of what its wrappers hide."""
+    inner = getattr(getattr(env, "unwrapped", None), "neighbours", {})
+    return getattr(env, "neighbours", inner)
+
+
+def checked_graph(given: Any, agents: Collection[str]) -> Graph:
+    listed = isinstance(given, Mapping) and all(
+        isinstance(others, Collection) and not isinstance(others, str) for others in given.values()
+    )
+    if len(agents) < 2 or not listed or not any(map(len, given.values())):
+        raise InputError(
+            "the neighbours settings need several agents and a graph that links some. Set "
+            "neighbours.graph, or give the environment a `neighbours` attribute: a dict from "
+            "each agent to a list of agents."
+        )
+    graph = {}
+    for agent, others in given.items():
+        # The order lays out the inputs, and a set's differs from one process to the next.
+        ordered = sorted(others, key=str) if isinstance(others, Set) else others
+        graph[str(agent)] = tuple(map(str, ordered))
+    for agent, names in graph.items():
+        if unknown := sorted({agent, *names} - set(agents)):
+            raise InputError(
+                f"the neighbour graph names {unknown}, but the agents are {list(agents)}. "
+                "Correct neighbours.graph, or the environment's `neighbours`."
+            )
+        if len({agent, *names}) <= len(names):
+            raise InputError(
+                f"the neighbours of {agent} are {list(names)}. List each once, and not {agent}."
+            )
+    return graph
+
+
+def link_teams(teams: dict[str, Team], graph: Graph, kinds: Sequence[str]) -> dict[str, Team]:
     """Give each team the extra inputs named in `kinds`, wide enough for all of its members."""
     agents = {agent: team for team in teams.values() for agent in team.agents}
-    unknown = {name for agent, others in graph.items() for name in (agent, *others)} - set(agents)
-    if unknown:
-        raise InputError(
-            f"the neighbour graph names {sorted(unknown)}, but the agents are {list(agents)}. "
-            "Correct neighbours.graph."
-        )
 
     def offers(team: Team, kind: str) -> int:
         if kind == "fingerprints":
-            size = sum(options - 1 for options in team.actions.choices)
+            sizes = [options - 1 for options in team.actions.choices]
         else:
-            size = sum(spec.shape[0] for spec in team.inputs if spec.kind == "vector")
-        if not size:
-            key, need = (
-                ("fingerprints", "discrete actions")
-                if kind == "fingerprints"
-                else ("observations", "vector observations")
+            sizes = [spec.shape[0] for spec in team.inputs if spec.kind == "vector"]
+        if not sizes:
+            setting, need = NEEDS[kind]
+            raise InputError(
+                f"{setting} needs {need}, and {team.agents[0]} has none. Set {setting}=false."
             )
-            raise InputError(f"neighbours.{key} needs {need}, and {team.agents[0]} has none.")
-        return size
+        return sum(sizes)
 
     linked = {}
     for name, team in teams.items():

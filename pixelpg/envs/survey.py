@@ -16,7 +16,7 @@ from pixelpg.envs import readymade
 from pixelpg.envs.actions import ActionCodec, describe_actions
 from pixelpg.envs.faults import blame
 from pixelpg.envs.games import Game, Outcome, TeamGame, as_game, close_quietly
-from pixelpg.envs.neighbours import link_teams
+from pixelpg.envs.neighbours import checked_graph, graph_of, link_teams
 from pixelpg.envs.observations import MASK_KEY, describe_inputs, offers_inputs
 from pixelpg.envs.slots import SEED_HALF
 from pixelpg.envs.source import Source
@@ -55,7 +55,7 @@ def survey(source: Source) -> Survey:
             game.spaces,
             [first, *later],
             multi_agent=isinstance(game, TeamGame),
-            neighbours=getattr(getattr(env, "unwrapped", env), "neighbours", {}),
+            neighbours=graph_of(env),
             one_per_process=bool(getattr(env, "metadata", {}).get("one_per_process")),
             step_seconds=step_seconds,
             time_limit=getattr(getattr(env, "spec", None), "max_episode_steps", None),
@@ -72,7 +72,7 @@ def lay_out(found: Survey, config: Config) -> tuple[Layout, list[str]]:
         samples = [outcome.observations.get(agents[0]) for outcome in found.samples]
         inputs, assumed = describe_inputs(observations, config.frames, samples)
         notes += [f"{name}: {note}" if found.multi_agent else note for note in assumed]
-        masked = any(_mask_of(outcome, agents[0]) is not None for outcome in found.samples)
+        masked = any(_mask_of(each, a) is not None for each in found.samples for a in agents)
         teams[name] = Team(
             agents=agents, inputs=inputs, actions=describe_actions(actions), masked=masked
         )
@@ -80,13 +80,7 @@ def lay_out(found: Survey, config: Config) -> tuple[Layout, list[str]]:
     kinds = ["neighbours"] * links.observations + ["fingerprints"] * links.fingerprints
     if not (kinds or links.rewards):
         return Layout(teams=teams, multi_agent=found.multi_agent), notes
-    graph = links.graph or (found.neighbours if found.multi_agent else {})
-    if not graph:
-        raise InputError(
-            "the neighbours settings need several agents and a graph. Set neighbours.graph, or "
-            "give the environment a `neighbours` attribute: a dict from agent to list of agents."
-        )
-    graph = {str(agent): tuple(map(str, others)) for agent, others in graph.items()}
+    graph = checked_graph(links.graph or found.neighbours, found.spaces)
     layout = Layout(
         teams=link_teams(teams, graph, kinds),
         multi_agent=True,
@@ -136,8 +130,14 @@ def _group(found: Survey, config: Config) -> dict[str, tuple[str, ...]]:
             stem = re.sub(r"[_\- ]?\d+$", "", agent) or "agents"
             by_stem.setdefault(stem if config.sharing == "name" else agent, []).append(agent)
     for stem, members in by_stem.items():
-        if stem not in groups and all(likeness(a) == likeness(members[0]) for a in members):
+        free = stem not in groups and (stem in members or stem not in found.spaces)
+        if free and all(likeness(agent) == likeness(members[0]) for agent in members):
             groups[stem] = tuple(members)
+        elif taken := sorted(groups.keys() & members):
+            raise InputError(
+                f"teams.{taken[0]} has the name of an agent that isn't in it. Rename the team, "
+                "or put that agent in one."
+            )
         else:
             groups |= {agent: (agent,) for agent in members}
     for name in config.teams.keys() - groups.keys():
