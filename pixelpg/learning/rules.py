@@ -9,25 +9,25 @@ from torch.optim.adam import adam
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)  # from Jordan et al. 2024
 
 
-def orthogonalize(matrix: Tensor, steps: int = 5) -> Tensor:
-    """Push every singular value towards 1.
+def orthogonalize(matrices: Tensor, steps: int = 5) -> Tensor:
+    """Push every singular value of each matrix in `[N, rows, columns]` towards 1.
 
     Newton-Schulz steps are polynomials in `X X^T`, so they can run on that small Gram matrix and
     touch the wide one only twice. That needs float32: rounding is amplified at each step.
     """
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalize(matrix.T, steps).T
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalize(matrices.mT, steps).mT
     a, b, c = NEWTON_SCHULZ
-    matrix = matrix / (torch.linalg.vector_norm(matrix) + 1e-12)
-    gram = matrix @ matrix.T
-    total = None
+    gram = matrices @ matrices.mT
+    squared_norm = gram.diagonal(0, 1, 2).sum(1)[:, None, None] + 1e-24
+    gram, total = gram / squared_norm, None
     for left in reversed(range(steps)):
-        polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c)
-        polynomial.diagonal().add_(a)
+        polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
+        polynomial.diagonal(0, 1, 2).add_(a)
         total = polynomial if total is None else polynomial @ total
         if left:
             gram = polynomial @ gram @ polynomial
-    return total @ matrix  # type: ignore[operator]
+    return (total * squared_norm.rsqrt()) @ matrices
 
 
 class Muon:
@@ -35,6 +35,7 @@ class Muon:
     which most CPUs only emulate."""
 
     MOMENTUM = 0.9
+    BLOCK = 256
 
     def __init__(self, parameters: Sequence[nn.Parameter], lr: Tensor, scale: float) -> None:
         self._parameters, self._lr, self._scale = parameters, lr, scale
@@ -46,7 +47,9 @@ class Muon:
             assert parameter.grad is not None
             momentum.lerp_(parameter.grad, 1 - self.MOMENTUM)
             ahead = parameter.grad.lerp(momentum, self.MOMENTUM)
-            parameter.addcmul_(orthogonalize(ahead.flatten(1)).reshape(parameter.shape), rate)
+            blocks = len(ahead) // self.BLOCK if len(ahead) % self.BLOCK == 0 else 1
+            step = orthogonalize(ahead.reshape(blocks, len(ahead) // blocks, -1))
+            parameter.addcmul_(step.reshape(parameter.shape), rate)
 
 
 class RmsProp:

@@ -1,0 +1,55 @@
+import pytest
+import torch
+
+from pixelpg.backend.runtime import Runtime
+from pixelpg.backend.streams import Streams
+from pixelpg.config.reading import expand
+from pixelpg.training.build import new_policies
+from pixelpg.training.plan import make_plan
+from pixelpg.training.trainer import Trainer
+
+SMALL = {
+    "steps": 1000,
+    "env.count": 4,
+    "frames.size": 40,
+    "frames.stack": 2,
+    "learn.rollout_steps": 8,
+    "learn.entropy": [0.1, 0],
+    "ppo.minibatch": 16,
+    "ppo.clip": [0.2, 0],
+    "dqn.batch": 16,
+    "dqn.warmup": 0,
+    "dqn.replay": 200,
+    "dqn.target_every": 3,
+    "gpu.precision": "float32",
+}
+
+
+@pytest.fixture(
+    params=[
+        {"algo": "ppo", "model.shift": 2},
+        {"algo": "ppo", "model.core": "lstm", "model.separate_critic": True},
+        {"algo": "ppo", "env.id": "Pendulum-v1"},
+        {"algo": "a2c", "optim.chunk": 16},
+        {"algo": "reinforce", "reinforce.baseline": True},
+        {"algo": "dqn"},
+    ],
+    ids=["ppo", "memory", "continuous", "a2c", "reinforce", "dqn"],
+)
+def variant(request):
+    return request.param
+
+
+@pytest.fixture
+def make_trainer():
+    made = []
+
+    def make(settings, device="cpu", runtime=Runtime):
+        plan = make_plan(expand(SMALL | settings))
+        where = runtime(torch.device(device), Streams(0), graphs=plan.config.gpu.graphs)
+        made.append(Trainer(plan, new_policies(plan.config, plan.layout), where, cores=1))
+        return made[-1]
+
+    yield make
+    for trainer in made:
+        trainer.close()
