@@ -1,4 +1,4 @@
-"""Measure pixelpg beside Stable-Baselines3 on this machine's CPU: python tools/benchmark.py [PART...]
+"""Measure pixelpg beside Stable-Baselines3 on the CPU: python tools/benchmark.py [PART...]
 
 Each part adds its results to data/benchmark.json. With no part, all of them run, which takes
 about two hours on two cores. Leave the machine otherwise idle.
