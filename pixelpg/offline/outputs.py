@@ -1,6 +1,7 @@
-"""Where results and progress go."""
+"""Where results and progress go, and how files are ordered and named to people."""
 
 import contextlib
+import re
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -38,6 +39,12 @@ def _choosing_a_place(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise InputError(f"can't write {path}: {error.strerror}. Choose another --out.") from None
+
+
+def natural_key(path: Path) -> tuple[list[str | int], str]:
+    """Sorts 2 before 10, whatever the letter case."""
+    parts = re.split(r"(\d+)", str(path).casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
 
 
 def printable(name: object) -> str:

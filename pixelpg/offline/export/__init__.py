@@ -1,0 +1,1 @@
+"""Write a policy as one ONNX file, from raw observation to action."""
