@@ -1,0 +1,90 @@
+from functools import partial
+
+import pytest
+import torch
+
+from pixelpg.backend.runtime import Runtime
+from pixelpg.backend.streams import Streams
+from pixelpg.backend.trees import leaves, tree_map
+from pixelpg.config.resolving import user_layer
+from pixelpg.learning.replay import Replay
+from pixelpg.training.plan import make_plan
+from tests.algorithms.rig import Noise, Rig
+
+WINDOW, COLUMNS = 3, 4
+
+
+def runtime(device="cpu"):
+    return Runtime(torch.device(device), Streams(0))
+
+
+def game(stack, steps, picture=True):
+    settings = {"frames.stack": stack, "learn.rollout_steps": steps}
+    return Rig(partial(Noise, masked=True, picture=picture), "dqn", settings)
+
+
+def check_against(naive, replay, capacity):
+    """`naive` keeps every row ever collected, each with its whole stack."""
+    time, column = replay.sample(400)
+    seen, live, action, reward, terminated = (
+        [torch.cat(parts) for parts in zip(*map(leaves, field), strict=True)]
+        for field in zip(*naive, strict=True)
+    )
+    assert len(live[0]) - capacity <= time.min() and time.max() + WINDOW < len(live[0])
+    assert len(set(zip(time.tolist(), column.tolist(), strict=True))) > 0.9 * replay.rows
+    window = replay.window(time, column)
+    for ahead in range(WINDOW + 1):
+        for got, rows in zip(leaves(replay.seen(time + ahead, column)), seen, strict=True):
+            assert torch.equal(got[0], rows[time + ahead, column])
+        for got, (rows,) in zip(window, (live, action, reward, terminated), strict=True):
+            assert torch.equal(got[ahead], rows[time + ahead, column])
+
+
+def rows_of(rollout):
+    fields = rollout.seen, rollout.live, rollout.acted.action, rollout.reward, rollout.terminated
+    return tree_map(lambda x: x[:-1], fields)
+
+
+@pytest.mark.parametrize(
+    ("stack", "steps", "picture"), [(4, 7, True), (1, 7, True), (3, 25, True), (1, 9, False)]
+)
+def test_samples_equal_a_naive_buffers(stack, steps, picture):
+    rig, naive = game(stack, steps, picture), []
+    replay = Replay(rig.policy.team, COLUMNS, 20 * COLUMNS, WINDOW, runtime())
+    while len(naive) * steps < 45:  # the ring wraps twice
+        rollout = rig.collect()
+        replay.add(rollout)
+        naive.append(rows_of(rollout))
+        check_against(naive, replay, capacity=20)
+    _, live, _, _, terminated = zip(*naive, strict=True)
+    assert not torch.cat(live).all() and torch.cat(terminated).any()
+
+
+def test_a_saved_replay_goes_on_as_it_was():
+    rig, naive = game(stack=4, steps=13), []
+    replay = Replay(rig.policy.team, COLUMNS, 20 * COLUMNS, WINDOW, runtime())
+    for _ in range(3):
+        state = replay.state_dict()
+        replay = Replay(rig.policy.team, COLUMNS, 20 * COLUMNS, WINDOW, runtime())
+        replay.load_state_dict(state)
+        rollout = rig.collect()
+        replay.add(rollout)
+        naive.append(rows_of(rollout))
+        check_against(naive, replay, capacity=20)
+
+
+def test_after_a_break_no_row_has_a_stranger_as_its_successor():
+    replay = Replay(game(1, 3).policy.team, COLUMNS, 100, WINDOW, runtime())
+    replay.add(game(1, 3).collect())
+    replay.break_off()
+    replay.add(game(1, 3).collect())
+    live, *_ = replay.window(torch.zeros(COLUMNS, dtype=torch.long), torch.arange(COLUMNS))
+    assert live.any(1).tolist() == [True, True, False, True]
+
+
+def test_100_000_grey_atari_steps_take_under_800_megabytes():
+    plan = make_plan(user_layer(None, None, {"algo": "dqn"}), "ALE/Pong-v5")
+    (team,) = plan.layout.teams.values()
+    assert team.inputs[0].shape == (84, 84, 4)
+    replay = Replay(team, plan.config.env.count, 100_000, plan.config.dqn.n_step, runtime("meta"))
+    assert 100_000 * 84 * 84 < sum(x.nbytes for x in leaves(replay._ring)) < 0.8e9
