@@ -101,6 +101,8 @@ def make_encoder(settings: ModelSettings, shape: Shape) -> tuple[nn.Module, int]
         )
     try:
         encoder = maker(shape, settings.width) if settings.width else maker(shape)
+        if names_code(name):
+            _keep_contiguous(encoder)
         features = _output_shape(encoder.eval(), shape)
     except InputError:
         raise
@@ -114,6 +116,14 @@ def make_encoder(settings: ModelSettings, shape: Shape) -> tuple[nn.Module, int]
     if settings.freeze_encoder:
         getattr(encoder, "backbone", encoder).requires_grad_(False)
     return encoder, features[0]
+
+
+def _keep_contiguous(encoder: nn.Module) -> None:
+    """People flatten with `view`, which fails on the channels-last tensors that are used here."""
+    encoder.register_forward_pre_hook(lambda _, inputs: inputs[0].contiguous())
+    for layer in encoder.modules():
+        if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d):
+            layer.register_forward_hook(lambda _, inputs, output: output.contiguous())
 
 
 def _nature_convolutions(shape: Shape, bias: bool = True) -> list[nn.Module]:
