@@ -98,7 +98,8 @@ class Policy(nn.Module):
             log_probs = distributions.epsilon_greedy(scores.detach(), seen.mask, self.epsilon)
         else:
             log_probs = distributions.masked_log_softmax(scores, seen.mask)
-        distribution = Distribution(log_probs, mean, self.log_std.expand_as(mean))
+        # A view of the parameter would carry its gradient into the rollout, even under no_grad.
+        distribution = Distribution(log_probs, mean, self.log_std.expand_as(mean).clone())
         return Output(distribution, value, scores, carry)
 
     @torch.no_grad()
