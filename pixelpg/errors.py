@@ -4,12 +4,15 @@ import contextlib
 import difflib
 import importlib
 import logging
+import shlex
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from types import ModuleType
 
 log = logging.getLogger("pixelpg")
+CHECKOUT = Path(__file__).parents[1]  # or site-packages, after an ordinary install
 
 
 class PixelpgError(Exception):
@@ -81,6 +84,13 @@ def require(module: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError as error:
         raise InputError(
-            f"this needs {module}, which is in the {extra!r} extra. "
-            f'In the pixelpg folder, run: pip install ".[{extra}]"'
+            f"this needs {module}, which is in the {extra!r} extra. {_how_to_install(extra)}"
         ) from error
+
+
+def _how_to_install(extra: str) -> str:
+    install = f"{shlex.quote(sys.executable)} -m pip install"
+    if (CHECKOUT / "pyproject.toml").is_file():
+        return f'In {CHECKOUT}, run: {install} -e ".[{extra}]"'
+    # This Python has pixelpg already, so pip fetches the extra's packages alone.
+    return f'Run: {install} "pixelpg[{extra}]"'

@@ -64,7 +64,7 @@ def record(
     ] = None,
     grid: Annotated[bool, Option("--grid", help="Play the episodes at once, in a grid.")] = False,
     before_after: Annotated[
-        bool, Option("--before-after", help="Put the oldest checkpoint beside the policy.")
+        bool, Option("--before-after", help="Put an early policy beside the latest.")
     ] = False,
     trust: options.Trust = False,
 ) -> None:
@@ -91,6 +91,7 @@ def plot(
     runs: options.Runs,
     out: Annotated[Path, Option(metavar="FILE", help="A .png, .svg or .pdf to write.")],
     x: Annotated[str, Option("--x", metavar="AXIS", help="steps or seconds.")] = "steps",
+    trust: options.UnusedTrust = False,
 ) -> None:
     """Draw learning curves. Runs that differ only in their seed share a band."""
     from pixelpg.offline.plot import plot
@@ -98,7 +99,9 @@ def plot(
     _wrote(plot(runs, out, x))
 
 
-def compare(runs: options.Runs, as_json: options.Json = False) -> None:
+def compare(
+    runs: options.Runs, as_json: options.Json = False, trust: options.UnusedTrust = False
+) -> None:
     """Say which settings end with the better score, over their seeds."""
     from pixelpg.offline.compare import compare
     from pixelpg.offline.summaries import describe_comparison

@@ -11,6 +11,8 @@ Env = Annotated[
     str | None, Option("--env", metavar="ENV", help="Use this environment instead of the run's.")
 ]
 Trust = Annotated[bool, Option("--trust", help="Import the Python code that the run names.")]
+# So that one command line suits every command that takes a run.
+UnusedTrust = Annotated[bool, Option("--trust", help="No effect: this reads logs alone.")]
 Episodes = Annotated[int, Option(min=1, metavar="N", help="How many episodes to play.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="Picks the levels and the sampled actions.")]
 Greedy = Annotated[bool, Option("--greedy", help="Take the likeliest action instead of sampling.")]
