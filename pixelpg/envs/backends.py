@@ -11,6 +11,7 @@ from pixelpg.settings import FrameSettings
 from pixelpg.types import Envs
 
 SLOW_STEP_SECONDS = 0.001  # below this, a round trip to a process costs more than it saves
+WAITING_SHARE = 0.1  # a step that computes for less of its time is waiting, and needs no spare core
 
 
 def choose_backend(
@@ -33,7 +34,8 @@ def choose_backend(
             "env.backend=ale needs an Atari id with grey, uncropped frames and no env.max_steps. "
             "Set env.backend=auto."
         )
-    slow = found.step_seconds > SLOW_STEP_SECONDS and threads > 1 and source.settings.count > 1
+    overlaps = threads > 1 or found.step_cpu_seconds < WAITING_SHARE * found.step_seconds
+    slow = found.step_seconds > SLOW_STEP_SECONDS and overlaps and source.settings.count > 1
     return "process" if slow or found.one_per_process else "serial"
 
 

@@ -105,13 +105,16 @@ class ReadyMadeEnvs:
         batch: Any = utils.create_empty_array(space, self.count)
         return utils.concatenate(space, actions, batch)
 
-    def _record(self, index: int, results: list[np.ndarray], infos: Mapping[str, Any]) -> Arrival:
+    def _record(self, index: int, results: list[np.ndarray], infos: Any) -> Arrival:
         scribe, outcome = self._scribes[index], self._now[index]
         if not scribe.acting:
             return scribe.idle()
         if self._ended[index] and self._mode is AutoresetMode.SAME_STEP:
-            info = _info_of(infos.get("final_info", {}), index)
-            final = _entry(infos.get("final_obs"), index)
+            if isinstance(infos, list):
+                info, final = infos[index].get("final_info", {}), infos[index].get("final_obs")
+            else:
+                info = _info_of(infos.get("final_info", {}), index)
+                final = _entry(infos.get("final_obs"), index)
             outcome = Outcome({SOLO: final}, {SOLO: info.get(MASK_KEY)}, {SOLO: info})
         with blame(index, self._steps):
             return scribe.record(Outcome(*outcome[:3], *({SOLO: r[index]} for r in results)))
@@ -132,7 +135,9 @@ class ReadyMadeEnvs:
             self._now[index], self._ended[index] = outcomes[index], False
 
 
-def _info_of(infos: Mapping[str, Any], index: int) -> dict[str, Any]:
+def _info_of(infos: Any, index: int) -> dict[str, Any]:
+    if isinstance(infos, list):  # as the DictInfoToList wrapper gives them
+        return infos[index]
     return _entry({k: v for k, v in infos.items() if k in INFO_KEYS}, index)
 
 

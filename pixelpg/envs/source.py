@@ -13,7 +13,7 @@ from gymnasium.vector import VectorEnv
 
 from pixelpg.envs import wrappers
 from pixelpg.envs.atari import MAX_NOOPS
-from pixelpg.envs.games import OLD_GYM
+from pixelpg.envs.games import OLD_GYM, close_quietly
 from pixelpg.envs.traffic import TRAFFIC, TrafficEnv
 from pixelpg.errors import InputError, PixelpgError, RunError, suggest
 from pixelpg.imports import import_reference, names_code
@@ -60,13 +60,19 @@ class Source:
         settings = self.settings
         try:
             env = self._make_plain(film or settings.from_pixels, film and not settings.from_pixels)
+            if not self.single and _may_be_blind(env):
+                close_quietly(env)
+                env = self._make_plain(render=True, every_frame=False)
         except PixelpgError:
             raise
-        except (TypeError, ImportError, gym.error.Error) as error:
-            raise InputError(
-                f"can't make {settings.id}: {error}\nCheck env.kwargs, and install what it needs."
-            ) from error
         except Exception as error:
+            # Any other TypeError is a bug in the environment, whose traceback should show.
+            misfit = isinstance(error, TypeError) and (settings.kwargs or "argument" in str(error))
+            if misfit or isinstance(error, ImportError | gym.error.Error):
+                raise InputError(
+                    f"can't make {settings.id}: {error}\n"
+                    "Check env.kwargs, and install what it needs."
+                ) from error
             raise RunError(
                 f"making {settings.id} raised {type(error).__name__}: {error}"
             ) from error
@@ -76,6 +82,8 @@ class Source:
             if settings.frame_skip > 1:
                 env = wrappers.FrameSkip(env, settings.frame_skip)
             return wrappers.FromPixels(env) if settings.from_pixels else env
+        if isinstance(env, VectorEnv) and settings.from_pixels and settings.frame_skip == 1:
+            return wrappers.VectorFromPixels(env)
         _check_other(env, settings)
         return env
 
@@ -118,6 +126,13 @@ class Source:
             f"unknown environment {name!r}.{suggest(name, [*gym.registry, TRAFFIC])} Give a "
             "Gymnasium or PettingZoo id, package.module:name or path/file.py:name."
         )
+
+
+def _may_be_blind(env: Any) -> bool:
+    """With no render mode, PettingZoo's cooperative Pong observes a screen that it never draws."""
+    if not hasattr(env, "possible_agents") or getattr(env, "render_mode", "") is not None:
+        return False
+    return any(len(env.observation_space(agent).shape or ()) > 1 for agent in env.possible_agents)
 
 
 def _call(maker: Callable[..., Any], kwargs: dict[str, Any], render_mode: str | None) -> Any:
@@ -189,7 +204,8 @@ def _check_other(env: Any, settings: EnvSettings) -> None:
         if not isinstance(env.action_space, gym.Space):
             raise InputError(f"{settings.id} doesn't use Gymnasium's spaces. {OLD_GYM}")
     if settings.from_pixels or settings.frame_skip > 1:
+        setting = "env.frame_skip" if settings.frame_skip > 1 else "env.from_pixels"
         raise InputError(
-            "env.from_pixels and env.frame_skip work on single Gymnasium environments only. "
-            f"Leave them out, and wrap {settings.id} yourself."
+            f"{setting} doesn't work on this kind of environment. Leave it out, and wrap "
+            f"{settings.id} yourself."
         )

@@ -36,6 +36,7 @@ class Survey:
     vector_count: int = 0  # the size of a ready-made vector environment
     one_per_process: bool = False
     step_seconds: float = 0.0
+    step_cpu_seconds: float = 0.0
     time_limit: int | None = None
 
 
@@ -50,7 +51,7 @@ def survey(source: Source) -> Survey:
         with blame(0, 0):
             game = as_game(env)
             first = _kept(game.reset(SEED_HALF))
-        later, step_seconds = _try_steps(game, first)
+        later, (step_seconds, step_cpu_seconds) = _try_steps(game, first)
         return Survey(
             game.spaces,
             [first, *later],
@@ -58,6 +59,7 @@ def survey(source: Source) -> Survey:
             neighbours=graph_of(env),
             one_per_process=bool(getattr(env, "metadata", {}).get("one_per_process")),
             step_seconds=step_seconds,
+            step_cpu_seconds=step_cpu_seconds,
             time_limit=getattr(getattr(env, "spec", None), "max_episode_steps", None),
         )
     finally:
@@ -159,17 +161,17 @@ def _kept(outcome: Outcome) -> Outcome:
     return outcome
 
 
-def _try_steps(game: Game, outcome: Outcome) -> tuple[list[Outcome], float]:
-    """What a few steps bring, and the seconds that one takes with its share of a reset."""
+def _try_steps(game: Game, outcome: Outcome) -> tuple[list[Outcome], list[float]]:
+    """What a few steps bring, and the wall and CPU seconds of one, with its share of a reset."""
     codecs = {name: ActionCodec(describe_actions(pair[1])) for name, pair in game.spaces.items()}
     samples, seconds = [], []
     with contextlib.suppress(Exception, SystemExit):  # the run reports faults, with their step
         for step in range(1, TIMED_STEPS + 1):
             actions = {a: codecs[a].any_legal(_mask_of(outcome, a)) for a in outcome.observations}
-            start = time.perf_counter()
+            start = time.perf_counter(), time.process_time()
             outcome = game.step(actions)
             if any(outcome.terminated.values()) or any(outcome.truncated.values()):
                 outcome = game.reset(SEED_HALF + step)
-            seconds.append(time.perf_counter() - start)
+            seconds.append(np.subtract((time.perf_counter(), time.process_time()), start))
             samples.append(_kept(outcome))
-    return samples, float(np.median(seconds)) if seconds else 0.0
+    return samples, np.median(seconds, axis=0).tolist() if seconds else [0.0, 0.0]

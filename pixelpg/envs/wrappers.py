@@ -55,31 +55,58 @@ class FromPixels(gym.Wrapper):
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        frame = None
-        with blame(0, 0), contextlib.suppress(NotImplementedError):
-            env.reset(seed=0)
-            frame = env.render()
-        if not isinstance(frame, np.ndarray):
-            raise InputError(
-                "env.from_pixels needs an environment whose render() returns a picture. Give it "
-                'the render_mode "rgb_array", or leave the setting out.'
-            )
-        low, high = (0, 255) if frame.dtype.kind != "f" else (-np.inf, np.inf)
-        self.observation_space = gym.spaces.Box(low, high, frame.shape, frame.dtype.type)
+        self.observation_space = _rendering_space(env)
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**arguments)
-        return self.env.render(), self._with_mask(observation, info)
+        return self.env.render(), _with_mask(observation, info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = checked_step(self.env, action)
-        return self.env.render(), reward, terminated, truncated, self._with_mask(observation, info)
+        return self.env.render(), reward, terminated, truncated, _with_mask(observation, info)
 
-    @staticmethod
-    def _with_mask(observation: Any, info: dict[str, Any]) -> dict[str, Any]:
-        if isinstance(observation, dict) and MASK_KEY in observation:
-            return {MASK_KEY: observation[MASK_KEY], **info}
-        return info
+
+class VectorFromPixels(gym.vector.VectorWrapper):
+    """The same for a vector environment."""
+
+    def __init__(self, env: gym.vector.VectorEnv) -> None:
+        super().__init__(env)
+        self.single_observation_space = space = _rendering_space(env)
+        self.observation_space = gym.vector.utils.batch_space(space, env.num_envs)
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        observations, infos = self.env.reset(**arguments)
+        self._frames = np.array(self.env.render())
+        return self._frames, _with_mask(observations, infos)
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        observations, rewards, terminated, truncated, infos = checked_step(self.env, actions)
+        if "final_obs" in infos:  # it is past rendering, so the frame before stands in
+            infos = {**infos, "final_obs": self._frames}
+        self._frames = np.array(self.env.render())
+        return self._frames, rewards, terminated, truncated, _with_mask(observations, infos)
+
+
+def _rendering_space(env: gym.Env | gym.vector.VectorEnv) -> gym.spaces.Box:
+    frame: Any = None
+    with blame(0, 0), contextlib.suppress(NotImplementedError):
+        env.reset(seed=0)
+        frame = env.render()
+    if isinstance(env, gym.vector.VectorEnv) and frame is not None:
+        frame = frame[0]
+    if not isinstance(frame, np.ndarray):
+        raise InputError(
+            "env.from_pixels needs an environment whose render() returns a picture. Give it "
+            'the render_mode "rgb_array", or leave the setting out.'
+        )
+    low, high = (0, 255) if frame.dtype.kind != "f" else (-np.inf, np.inf)
+    return gym.spaces.Box(low, high, frame.shape, frame.dtype.type)
+
+
+def _with_mask(observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(observation, dict) and MASK_KEY in observation:
+        return {MASK_KEY: observation[MASK_KEY], **info}
+    return info
 
 
 class Borrowed(gym.Wrapper):
