@@ -5,6 +5,7 @@ the logger's, the plain estimate is `sum_t mean(w[t] * r[t])` and the weighted o
 `sum_t sum(w[t] * r[t]) / sum(w[t])`. An episode that has ended keeps its weight and earns nothing.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -55,10 +56,26 @@ def estimate(log_ratios: Sequence[np.ndarray], rewards: Sequence[np.ndarray]) ->
     batch = max(1, _VALUES_AT_ONCE // max(count, longest))
     return Estimates(
         _with_interval(plain, count, batch),
-        _with_interval(weighted, count, batch),
+        _widened(_with_interval(weighted, count, batch), weights, paid),
         float(last.sum() ** 2 / (last**2).sum()) if last.any() else 0.0,
         float(weights[:, -1].mean()),
     )
+
+
+def _widened(found: Estimate, weights: np.ndarray, paid: np.ndarray) -> Estimate:
+    """Allow for episodes that the target would play and the logs lack, which no resample shows.
+
+    A step's weights should average 1. The shortfall stands for such episodes, and they may earn
+    the least or the most that was logged at that step.
+    """
+    missing = (1 - weights.mean(axis=0)).clip(min=0)
+    means = (weights * paid).sum(axis=0) / weights.sum(axis=0).clip(min=1e-100)
+    limit = missing.max() * np.ptp(paid.sum(axis=1))  # no episode earns each step's extreme
+    down = np.clip(missing @ (means - paid.min(axis=0)), 0, limit)
+    up = np.clip(missing @ (paid.max(axis=0) - means), 0, limit)
+    value, (low, high) = found
+    ci95 = value - math.hypot(value - low, down), value + math.hypot(high - value, up)
+    return Estimate(value, ci95)
 
 
 def _with_interval(

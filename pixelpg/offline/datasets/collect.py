@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from pixelpg.envs.actions import ActionCodec
-from pixelpg.envs.games import Outcome
+from pixelpg.envs.games import Outcome, checked_reward
 from pixelpg.envs.observations import pick
-from pixelpg.envs.scribe import checked_reward
 from pixelpg.envs.source import EnvLike
 from pixelpg.errors import InputError
 from pixelpg.offline.datasets.files import EpisodeWriter, array_name, write_header

@@ -32,11 +32,8 @@ def estimate_from_logs(
             "no logged action matches a greedy continuous one, so it has no estimate. "
             "Leave --greedy out."
         )
-    paths, replayer, episodes = (
-        list_episodes(Path(dataset).expanduser())[:most],
-        Replayer(saved),
-        [],
-    )
+    paths = list_episodes(Path(dataset).expanduser())[:most]
+    replayer, episodes = Replayer(saved, greedy), []
     with progress("Episodes", len(paths)) as advance:
         for path in paths:
             episodes.append(replayer.replay(path))

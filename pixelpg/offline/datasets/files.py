@@ -17,7 +17,7 @@ from numpy.lib import format as npy
 from pixelpg.errors import InputError
 from pixelpg.offline.outputs import natural_key
 from pixelpg.specs import Path as Keys
-from pixelpg.storage.files import PARTIAL, write_atomically, writing
+from pixelpg.storage.files import replacing, write_atomically, writing
 
 FORMAT, VERSION, HEADER = "pixelpg-dataset", 1, "dataset.json"
 MAX_ARRAY_BYTES = 2**30  # of what is held at once; a small file can claim far more
@@ -76,22 +76,19 @@ class EpisodeWriter:
         self._length += 1
 
     def finish(self, truncated: bool) -> None:
-        draft = self._path.with_name(f".{self._path.name}{PARTIAL}")
-        with writing(self._path):
-            try:
-                with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as archive:
-                    for name, (spool, first) in self._columns.items():
-                        header = npy.header_data_from_array_1_0(first)
-                        header |= {"shape": (self._length, *first.shape), "fortran_order": False}
-                        with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                            npy.write_array_header_1_0(member, header)
-                            spool.seek(0)
-                            shutil.copyfileobj(spool, member)
-                    with archive.open("truncated.npy", "w") as member:
-                        npy.write_array(member, np.array(truncated))
-                draft.replace(self._path)
-            finally:
-                draft.unlink(missing_ok=True)
+        with (
+            replacing(self._path) as draft,
+            zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as file,
+        ):
+            for name, (spool, first) in self._columns.items():
+                header = npy.header_data_from_array_1_0(first)
+                header |= {"shape": (self._length, *first.shape), "fortran_order": False}
+                with file.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    npy.write_array_header_1_0(member, header)
+                    spool.seek(0)
+                    shutil.copyfileobj(spool, member)
+            with file.open("truncated.npy", "w") as member:
+                npy.write_array(member, np.array(truncated))
 
     def close(self) -> None:
         for spool, _ in self._columns.values():

@@ -27,7 +27,8 @@ class Replayed(NamedTuple):
 
 
 class Replayer:
-    def __init__(self, saved: SavedPolicy) -> None:
+    def __init__(self, saved: SavedPolicy, greedy: bool) -> None:
+        self._greedy = greedy
         self._team, self._senses = saved.layout.teams[SOLO], Senses(saved.layout)
         self._player = Player(saved.policies[SOLO], 1)
         self._no_noise = 0 * self._player.policy.draw_noise(np.random.default_rng(0), 1)
@@ -53,7 +54,8 @@ class Replayer:
                 sampling[step] = log_probability(leaves, action, odds)
                 greedy[step] = log_probability(leaves, action, odds.greedy())
                 if chances is not None and chances.shape[1:] == odds.log_probs.shape[1:]:
-                    uncovered[step] = np.exp(odds.log_probs[0]) @ (chances[step] == 0)
+                    own = odds.greedy() if self._greedy else odds
+                    uncovered[step] = np.exp(own.log_probs[0]) @ (chances[step] == 0)
             logged = None if chances is None else self._logged(chances, actions[0])
             truncated = "truncated" in episode.names and bool(episode.array("truncated").any())
         return Replayed(rewards, logged, sampling, greedy, uncovered, truncated)
