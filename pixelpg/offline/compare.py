@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from pixelpg.envs.source import Source
-from pixelpg.errors import log
+from pixelpg.errors import InputError, log
 from pixelpg.maths.statistics import pooled_iqm, probability_of_improvement
-from pixelpg.offline.groups import Group, History, group_runs, read_histories
+from pixelpg.offline.groups import Group, History, group_runs, read_histories, with_scores
 from pixelpg.offline.references import reference_for
 from pixelpg.storage.runs import PathLike
 
@@ -22,7 +22,9 @@ Scores = dict[str, np.ndarray]  # by environment, one for each run
 
 def compare(runs: Iterable[PathLike]) -> dict[str, Any]:
     """The fields of `compare --json`. Only Atari games share a scale, so only they are pooled."""
-    histories = read_histories(runs)
+    histories = with_scores(read_histories(runs))
+    if not histories:
+        raise InputError("no episode has ended in these runs. Train them for longer.")
     games = {run.config.env.id for run in histories if reference_for(Source(run.config.env))}
     suites: dict[str, list[History]] = {}
     for run in histories:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from pixelpg.errors import InputError, log
+from pixelpg.errors import log
 from pixelpg.offline.outputs import printable
 from pixelpg.settings import Config
-from pixelpg.storage.runs import METRICS, PathLike, RunFolder
+from pixelpg.storage.runs import PathLike, RunFolder
 
 # Besides the seed and the environment, those that change where or how fast, but not what is learnt.
 _IGNORED = (
@@ -46,11 +46,12 @@ class Group:
 
 def read_histories(runs: Iterable[PathLike]) -> list[History]:
     folders = {folder.path.resolve(): folder for folder in map(RunFolder.existing, runs)}
-    histories = [_read(folder) for folder in folders.values()]
+    return [_read(folder) for folder in folders.values()]
+
+
+def with_scores(histories: Sequence[History]) -> list[History]:
     scored = [history for history in histories if len(history.steps)]
     empty = ", ".join(str(history.path) for history in histories if not len(history.steps))
-    if not scored:
-        raise InputError(f"no episode has ended in the {METRICS} of {empty}. Train for longer.")
     if empty:
         log.warning(f"left out, as no episode has ended in them: {empty}")
     return scored

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,12 +17,13 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from pixelpg.errors import InputError
-from pixelpg.offline.groups import History, group_runs, read_histories
+from pixelpg.offline.groups import History, group_runs, read_histories, with_scores
 from pixelpg.offline.outputs import checked_file, make_folder, printable
 from pixelpg.storage.files import write_atomically
 from pixelpg.storage.runs import PathLike
 
 POINTS = 200
+LABEL_WIDTH = 56  # in letters
 WINDOW = 0.025  # of a run's length, on either side of each point
 COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#dc2626", "#0891b2", "#a16207", "#64748b")
 _STYLE = {
@@ -69,7 +71,7 @@ def plot(runs: Iterable[PathLike], out: PathLike, x: str = "steps") -> Path:
         for index, (env, histories) in enumerate(by_env.items()):
             axes = figure.add_subplot(rows, columns, index + 1)
             axes.set_title(printable(env))
-            _panel(axes, histories, x, colours)
+            _panel(axes, with_scores(histories), x, colours)
     return Path(out).expanduser()
 
 
@@ -79,8 +81,12 @@ def _panel(axes: Axes, histories: list[History], x: str, colours: dict[str, str]
         colour = colours.setdefault(group.label, COLOURS[len(colours) % len(COLOURS)])
         lines.append(_curve(axes, group.runs, x, colour))
         count = len(group.runs)
-        labels.append(f"{group.label} ({f'{count} runs' if count > 1 else group.runs[0].name})")
-    axes.legend(lines, labels, loc="best")
+        label = f"{group.label} ({f'{count} runs' if count > 1 else group.runs[0].name})"
+        labels.append(textwrap.fill(label, LABEL_WIDTH))
+    if lines:
+        axes.legend(lines, labels, loc="best")
+    else:
+        axes.text(0.5, 0.5, "No episode has ended yet", ha="center", transform=axes.transAxes)
     axes.set(xlabel=x.capitalize(), ylabel="Score")
     axes.set_xlim(left=0)
     if x == "steps":

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from pixelpg.envs.source import EnvLike
 from pixelpg.errors import InputError, RunError
+from pixelpg.nets.policy import Policy
 from pixelpg.offline.film import drawing
-from pixelpg.offline.film.camera import expect_no_display
 from pixelpg.offline.film.overlays import parse_overlays
 from pixelpg.offline.film.reel import Reel, side_by_side
 from pixelpg.offline.outputs import checked_file, progress
@@ -38,8 +39,9 @@ def record(
 ) -> Path:
     """Write the episodes that `evaluate` plays with this seed to a `.gif` or `.mp4`.
 
-    They follow one another, or with `grid` play at once. `before_after` puts the run's oldest
-    checkpoint beside its policy. `overlay` names any of policy, value, saliency and input.
+    They follow one another, or with `grid` play at once. `before_after` puts an early
+    checkpoint, or an untrained network if none is kept, beside the policy. `overlay` names any of
+    policy, value, saliency and input.
     """
     check_episodes(episodes, seed)
     path, overlays = checked_file(out, (".gif", ".mp4")), parse_overlays(overlay)
@@ -50,7 +52,6 @@ def record(
     saved = load_policy(run, trust)
     cast = _then_and_now(run, saved, trust) if before_after else [(saved, "")]
     cast *= episodes if grid else 1
-    expect_no_display()
     stage = Stage(saved.layout, source_for(saved.env, env, trust), max_steps)
     if len(cast) > 1 and (stage.source.single or stage.found.one_per_process):
         raise InputError(
@@ -78,14 +79,16 @@ def record(
 
 
 def _then_and_now(run: PathLike, saved: SavedPolicy, trust: bool) -> list[tuple[SavedPolicy, str]]:
-    checkpoints = RunFolder.existing(run).checkpoints()
-    oldest = load_policy(checkpoints[0], trust) if checkpoints else saved
-    if oldest.step >= saved.step:
-        raise InputError(f"{run} has no checkpoint older than its policy. Drop --before-after.")
-    return [
-        (oldest, f"After {oldest.step:,} steps" if oldest.step else "Before training"),
-        (saved, f"After {saved.step:,} steps"),
-    ]
+    folder = RunFolder(run)
+    checkpoints = folder.checkpoints() if folder.path.is_dir() else []
+    then = load_policy(checkpoints[0], trust) if checkpoints else saved
+    caption = f"After {then.step:,} steps" if then.step else "Before training"
+    if then.step > saved.step / 2:  # a long run keeps only late checkpoints, which all play alike
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            fresh = {name: Policy(each.team, each.design) for name, each in saved.policies.items()}
+        then, caption = SavedPolicy(saved.layout, saved.env, fresh, 0), "An untrained network"
+    return [(then, caption), (saved, f"After {saved.step:,} steps")]
 
 
 def _tiled(frames: list[np.ndarray]) -> np.ndarray:

@@ -28,6 +28,8 @@ def describe_evaluation(report: Report) -> str:
     cut = f", {report['truncated']} cut short by a time limit" if report["truncated"] else ""
     count = _count(len(report["returns"]), "episode")
     text = f"{count} of {printable(report['env'])}, {play} actions{cut}\n{_table(rows)}"
+    if len(report["returns"]) > 1 and len(set(report["returns"])) == 1:
+        text += "\nAll scored the same, so the intervals say nothing about rarer outcomes."
     if "checkpoints" not in report:
         return text
     rows = [

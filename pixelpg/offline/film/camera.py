@@ -1,8 +1,6 @@
 """Take pictures of an environment: its rendering, or failing that its observations."""
 
 import math
-import os
-import sys
 from typing import Any
 
 import gymnasium as gym
@@ -18,13 +16,6 @@ from pixelpg.specs import Layout, Picture
 ATARI_FPS, DEFAULT_FPS = 60, 10
 MIN_SIDE = 400  # of a picture's longer side; smaller ones are enlarged by a whole factor
 _MAX_PLANES = 16
-
-
-def expect_no_display() -> None:
-    """On a machine with no screen, pygame would look for one and print errors."""
-    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
 
 class Camera:

@@ -93,7 +93,7 @@ class Dashboard:
         values = [value for value, _ in self._values]
         low, high = _round_range(min(0.0, *values), max(0.0, *values))
         left, top, bottom = left + 32, top + 6, bottom - 6
-        for level in (low, (low + high) / 2, high):
+        for level in (low, 0 if low < 0 < high else (low + high) / 2, high):
             y = bottom - (level - low) / (high - low) * (bottom - top)
             sheet.line([(left, y), (right, y)], FAINT, 1)
             sheet.text(left - 5, y, f"{level:.3g}", MUTED, 11, "rm")
@@ -197,6 +197,7 @@ def _round_range(low: float, high: float) -> tuple[float, float]:
 
 def _heat(picture: np.ndarray, weights: np.ndarray) -> np.ndarray:
     blurred = cv2.GaussianBlur(weights, (0, 0), max(weights.shape) / 50)
+    blurred = (blurred - np.median(blurred)).clip(min=0)  # what is everywhere points nowhere
     size = 2 * picture.shape[1], 2 * picture.shape[0]
     heat = cv2.resize(blurred, size) / max(float(blurred.max()), 1e-30)
     # Few levels and no faint haze, which would make a GIF several times larger.
