@@ -66,6 +66,8 @@ def load_archive(path: Path, kind: str | None = None) -> State:
 
 
 def _check_version(path: Path, kind: str, version: int) -> None:
+    if version < 1:
+        raise ValueError(f"there is no format {version}")
     if version > VERSIONS[kind]:
         raise InputError(
             f"{path} is in {kind} format {version}, and this pixelpg reads up to "

@@ -1,0 +1,216 @@
+"""A run from a stranger: no command imports what it names, or follows it out of its folder."""
+
+import json
+import os
+import shlex
+import shutil
+import sys
+from xml.etree import ElementTree
+
+import matplotlib
+import pytest
+from PIL import Image
+
+import pixelpg
+from pixelpg.cli.main import app
+from pixelpg.storage.archive import load_archive, save_archive
+from pixelpg.storage.runs import RunFolder
+from tests.training.fragile import TINY, last_line
+
+TELLTALE = """
+from pathlib import Path
+import gymnasium, torch
+
+Path(__file__).with_name("imported").touch()
+
+def make(render_mode=None):
+    return gymnasium.make("pixelpg/Slingshot-v0", render_mode=render_mode)
+
+def Eye(shape, *_, **__):
+    return torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(2), torch.nn.Flatten())
+"""
+SMALL = TINY | {"steps": 16, "frames.size": 36, "model.width": 8}
+PLAYING = {
+    "resume": ["--steps", "32"],
+    "eval": ["--episodes", "1"],
+    "record": ["--out", "out.gif", "--max-steps", "1"],
+    "collect": ["--out", "logged", "--episodes", "1"],
+}
+WEIGHTS_ALONE = {"predict": ["frame.png"], "export": ["--out", "out.onnx"]}
+LOG_ALONE = {"plot": ["--out", "out.png"], "compare": []}
+
+
+@pytest.fixture
+def stranger(tmp_path, monkeypatch):
+    """Train with code that leaves a file named `imported`, then forget that code and the file."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "telltale.py").write_text(TELLTALE)
+    Image.new("RGB", (84, 84)).save("frame.png")
+
+    def train(settings):
+        pixelpg.train(config=SMALL | settings, out="run")
+        for name in [name for name in sys.modules if name.startswith("_pixelpg_user_")]:
+            monkeypatch.delitem(sys.modules, name)
+        (tmp_path / "imported").unlink(missing_ok=True)
+        return tmp_path / "imported"
+
+    return train
+
+
+def test_these_tests_know_every_command_that_takes_a_run():
+    commands = {command.name for command in app.registered_commands} - {"train", "check"}
+    assert commands == {*PLAYING, *WEIGHTS_ALONE, *LOG_ALONE}
+
+
+@pytest.mark.parametrize("command", PLAYING)
+def test_a_runs_environment_is_imported_only_by_the_command_that_the_refusal_gives(
+    command, stranger, cli
+):
+    imported = stranger({"env.id": "telltale.py:make"})
+    code, _, err = cli(command, "run", *PLAYING[command])
+    assert (code, imported.exists()) == (2, False)
+    hint = shlex.split(last_line(err).partition("type: pixelpg ")[2])
+    assert hint == [command, "run", *PLAYING[command], "--env", "telltale.py:make"]
+    assert (cli(*hint)[0], imported.exists()) == (0, True)
+
+
+def test_what_needs_no_environment_imports_none(stranger, cli):
+    imported = stranger({"env.id": "telltale.py:make"})
+    assert cli("collect", "run", *PLAYING["collect"], "--env", "pixelpg/Slingshot-v0")[0] == 0
+    assert cli("eval", "run", "--dataset", "logged")[0] == 0
+    for command, flags in (WEIGHTS_ALONE | LOG_ALONE).items():
+        assert cli(command, "run", *flags)[0] == 0
+    pixelpg.load("run")
+    assert cli("eval", "run", "--all-checkpoints")[0] == 2  # this one plays
+    assert not imported.exists()
+
+
+def test_a_runs_encoder_needs_trust_in_every_command_that_builds_it(stranger, cli):
+    imported = stranger({"model.encoder": "telltale.py:Eye"})
+    for command, flags in (PLAYING | WEIGHTS_ALONE).items():
+        named = ["--env", "pixelpg/Slingshot-v0"] * (command in PLAYING)
+        code, _, err = cli(command, "run", *flags, *named)
+        assert (code, last_line(err).endswith("--trust")) == (2, True), err
+    for flags in (["--all-checkpoints"], ["--dataset", "logged"]):
+        code, _, err = cli("eval", "run", *flags)
+        assert (code, last_line(err).endswith("--trust")) == (2, True), err
+    for command, flags in LOG_ALONE.items():
+        assert cli(command, "run", *flags, "--trust")[0] == 0
+    assert cli("train", "--set", "teams.agent.load=run")[0] == 2
+    with pytest.raises(pixelpg.InputError, match="trust=True"):
+        pixelpg.load("run")
+    shutil.copytree("run", "early", ignore=shutil.ignore_patterns("*.safetensors"))
+    assert cli("resume", "early")[0] == 2
+    assert not imported.exists()
+    assert (cli("resume", "run", "--trust")[0], imported.exists()) == (0, True)
+
+
+READING_CHECKPOINTS = [
+    ["resume", "run"],
+    ["eval", "run", "--all-checkpoints", "--episodes", "1"],
+    ["record", "run", "--before-after", *PLAYING["record"]],
+]
+
+
+def test_a_checkpoint_behind_a_harmless_policy_is_held_to_the_same_rules(stranger, cli, tmp_path):
+    imported = stranger({})
+    for path in RunFolder("run").checkpoints():
+        state = load_archive(path)
+        state["teams"]["agent"]["design"]["model"]["encoder"] = "telltale.py:Eye"
+        save_archive(path, "checkpoint", state)
+    for command in READING_CHECKPOINTS:
+        code, _, err = cli(*command)
+        assert (code, last_line(err).endswith("--trust")) == (2, True), err
+    assert not imported.exists()
+
+    path.symlink_to(path.rename(tmp_path / "outside.safetensors"))
+    for command in READING_CHECKPOINTS:
+        code, _, err = cli(*command, "--trust")
+        assert (code, "is a link out of the run" in err) == (2, True), err
+
+
+@pytest.mark.parametrize("name", ["telltale:CartPole-v1", "\x1b[2Jtelltale.py:make"])
+def test_an_id_that_would_import_a_module_is_refused_in_printable_text(
+    name, stranger, cli, tmp_path
+):
+    imported = stranger({})
+    policy = load_archive(path := tmp_path / "run/policy.safetensors")
+    save_archive(path, "policy", policy | {"env": policy["env"] | {"id": name}})
+    config = tmp_path / "run/config.toml"
+    config.write_text(config.read_text().replace('"pixelpg/Slingshot-v0"', json.dumps(name)))
+    code, out, _ = cli("compare", "run")
+    assert (code, "\x1b" in out) == (0, False)
+    code, _, err = cli("eval", "run")
+    assert (code, imported.exists(), last_line(err).isprintable()) == (2, False, True)
+
+
+def test_paths_in_a_runs_settings_need_trust_and_are_shown(stranger, cli, tmp_path):
+    stranger({})
+    config = tmp_path / "run/config.toml"
+    text = config.read_text()
+    config.write_text(text.replace("[env.kwargs]", '[env.kwargs]\nlog = "../notes.txt"'))
+    code, _, err = cli("resume", "run")
+    assert (code, "../notes.txt" in err) == (2, True)
+
+    shutil.copytree("run", "early", ignore=shutil.ignore_patterns("*.safetensors"))
+    (tmp_path / "early/config.toml").write_text(text + '\n[teams.agent]\nload = "run"\n')
+    code, _, err = cli("resume", "early")
+    assert (code, "files outside it" in err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["config.toml", "metrics.jsonl", "policy.safetensors", "checkpoints", "tensorboard", ".lock"],
+)
+def test_a_link_out_of_a_run_is_not_followed(name, stranger, cli, tmp_path):
+    stranger({})
+    link, outside = tmp_path / "run" / name, tmp_path / "outside"
+    outside.mkdir()
+    link.touch()
+    link.rename(outside / name)
+    link.symlink_to(outside / name)
+
+    def seen():
+        return {path: path.is_file() and path.read_bytes() for path in outside.rglob("*")}
+
+    before = seen()
+    code, _, err = cli("resume", "run", "--steps", 64)
+    assert (code, "is a link out of the run" in err, seen()) == (2, True, before)
+    readers = {"policy.safetensors": PLAYING | WEIGHTS_ALONE}
+    readers |= {"config.toml": LOG_ALONE, "metrics.jsonl": LOG_ALONE}
+    for command, flags in readers.get(name, {}).items():
+        code, _, err = cli(command, "run", *flags, "--trust")
+        assert (code, "is a link out of the run" in err) == (2, True), err
+
+
+def test_a_cut_off_or_missing_policy_is_bad_input_for_every_command(stranger, cli, tmp_path):
+    stranger({})
+    policy = tmp_path / "run/policy.safetensors"
+    policy.write_bytes(policy.read_bytes()[:-1])
+    before = set(tmp_path.iterdir())
+    for command, flags in (PLAYING | WEIGHTS_ALONE | LOG_ALONE).items():
+        code, _, err = cli(command, "missing", *flags)
+        assert (code, err.startswith("error: there is no run")) == (2, True), err
+        if command not in ("resume", *LOG_ALONE):  # those don't read the policy
+            code, _, err = cli(command, "run", *flags)
+            assert (code, "is cut off" in err, "Traceback" in err) == (2, True, False), err
+    assert set(tmp_path.iterdir()) == before
+
+
+def test_a_runs_name_stays_text_in_a_plot(stranger, cli, tmp_path):
+    stranger({})
+    (tmp_path / "run").rename(name := r"_$\frac{1$ <b>")  # a hidden label, bad maths and markup
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        assert cli("plot", name, "--out", "out.svg")[0] == 0
+    assert f"ppo ({name})" in ElementTree.parse("out.svg").getroot().itertext()
+
+
+def test_a_pipe_or_a_loop_in_a_run_hangs_nothing(stranger, cli, tmp_path):
+    stranger({})
+    (log := tmp_path / "run/metrics.jsonl").unlink()
+    os.mkfifo(log)
+    assert cli("resume", "run")[0] == 2
+    log.unlink()
+    log.symlink_to(log)
+    assert cli("resume", "run")[0] == 2
