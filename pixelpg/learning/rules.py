@@ -35,7 +35,7 @@ class Muon:
     which most CPUs only emulate."""
 
     MOMENTUM = 0.9
-    BLOCK = 256
+    BLOCK = 64  # rows orthogonalised together: a fraction of the work, and it learns as well
 
     def __init__(self, parameters: Sequence[nn.Parameter], lr: Tensor, scale: float) -> None:
         self._parameters, self._lr, self._scale = parameters, lr, scale

@@ -12,7 +12,7 @@ from pixelpg.nets.resnet import ResNet18
 from pixelpg.settings import ModelSettings
 
 Shape = tuple[int, int, int]  # channels, height, width
-MIN_SIDE = 36  # of the picture, for the 8x8, 4x4 and 3x3 convolutions
+MIN_SIDE = 36  # of the picture, below which the strided convolutions leave nothing
 
 
 def orthogonal(module: nn.Module, gain: float = math.sqrt(2)) -> nn.Module:
@@ -42,9 +42,9 @@ class Residual(nn.Module):
 
 
 def fast(shape: Shape, width: int = 256) -> nn.Module:
-    """Half the Nature widths, with a normalisation after each layer. Pairs with Muon."""
+    """4x4 patches, two narrow convolutions, and a normalisation after each. Pairs with Muon."""
     large = min(shape[1:]) >= MIN_SIDE
-    plan = [(16, 8, 4, 0), (32, 4, 2, 0), (32, 3, 1, 0)] if large else [(32, 3, 1, 1)] * 2
+    plan = [(16, 4, 4, 0), (32, 5, 2, 0), (32, 3, 1, 0)] if large else [(32, 3, 1, 1)] * 2
     layers: list[nn.Module] = []
     channels = shape[0]
     for out, kernel, stride, padding in plan:
