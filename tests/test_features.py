@@ -107,7 +107,20 @@ def test_two_cameras_and_a_discrete_value_all_reach_the_policy(score):
         depth=spaces.Box(0, 1, (16, 20)), switch=spaces.Discrete(2, start=4), text=spaces.Text(2)
     )
     env = partial(Panel, spaces.Tuple([PICTURE, rest]), actions=spaces.MultiBinary(3))
-    assert score(env, 3000, {"model.core_width": 0}) == 1
+    assert score(env, 2000, {"model.core_width": 0}) == 1
+
+
+def test_a_switch_beside_a_picture_can_reverse_its_meaning_given_a_joint_layer(score):
+    class Reversible(Cue):
+        def reset(self, **arguments):
+            super().reset(**arguments)
+            shown = int(self.np_random.integers(2))
+            return (bands(shown), shown ^ self.cue), {}
+
+    env = partial(Reversible, spaces.Tuple([PICTURE, spaces.Discrete(2)]))
+    config = {"model.core_width": 0, "learn.entropy": 0.2}
+    assert score(env, 2500, config | {"model.hidden": [64]}) == 1
+    assert score(env, 2500, config | {"model.hidden": []}) < 0.85
 
 
 def test_every_part_of_a_mixed_action_learns(score):

@@ -52,6 +52,8 @@ class Tower(nn.Module):
             else:
                 widths = settings.branches[vectors : vectors + 1] or settings.branches[-1:]
                 branch, width = _dense_layers(spec.shape[0], widths, settings.activation)
+                if widths and any(isinstance(other, Picture) for other in inputs):
+                    _amplify(branch, len(spec.categories) or spec.shape[0])
                 vectors += 1
             self.branches.append(branch)
             features += width
@@ -78,6 +80,11 @@ class Tower(nn.Module):
             return branch(pictures)
         with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
             return branch(pictures).float()
+
+
+def _amplify(branch: nn.Module, active_inputs: int) -> None:
+    """Start a short vector's features as large as a picture's, which would drown them otherwise."""
+    nn.init.normal_(next(branch.parameters()), std=(2 / active_inputs) ** 0.5)
 
 
 def _dense_layers(features: int, widths: Sequence[int], activation: str) -> tuple[nn.Module, int]:
