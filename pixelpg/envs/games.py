@@ -173,9 +173,9 @@ def checked_flag(value: Any, name: str) -> bool:
 
 
 def checked_reward(value: Any) -> float:
-    reward = _one_value(value)
-    if not isinstance(reward, Real | Decimal):
+    if not isinstance(plain := _one_value(value), Real | Decimal):
         raise Fault(f"the reward should be one number, but is {value!r:.60}")
+    reward: Any = plain  # not a float yet: a huge integer would overflow
     if reward != reward or not -MAX_REWARD <= reward <= MAX_REWARD:
         raise Fault(f"the reward is {reward}. Return a finite number within ±{MAX_REWARD:g}.")
     return float(reward)
