@@ -1,6 +1,7 @@
 """What every algorithm owes to the row contract."""
 
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -82,3 +83,11 @@ def test_a_time_limit_does_not_end_the_return(algo, time_limit, expected):
     rig = Rig(partial(Script, [1.0], time_limit), algo, settings)
     rig.train(100)
     assert rig.collect().acted.value.mean().item() == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a2c", "reinforce", "dqn"])
+def test_the_glossary_explains_every_metric(algo):
+    glossary = (Path(__file__).parents[2] / "docs/algorithms.md").read_text().split("## Metrics")[1]
+    line = next(Rig(Noise, algo, {"reinforce.baseline": True}).trainer.updates())
+    assert "loss" in line
+    assert [name for name in line if f"`{name}`" not in glossary] == []

@@ -60,6 +60,22 @@ def test_samples_equal_a_naive_buffers(stack, steps, picture):
     assert not torch.cat(live).all() and torch.cat(terminated).any()
 
 
+def test_samples_equal_a_naive_buffers_on_the_emulators_own_stacks():
+    """ale-py stacks its frames itself, and a lost life ends the return but not the stack."""
+    env = {"backend": "ale", "kwargs": {"max_num_frames_per_episode": 200}}
+    settings = {"env": env, "frames": {"grey": True, "stack": 4}, "learn.life_loss": True}
+    rig, naive = Rig("ALE/Breakout-v5", "dqn", settings), []
+    replay = Replay(rig.policy.team, COLUMNS, 20 * COLUMNS, WINDOW, runtime())
+    for _ in range(10):
+        rollout = rig.collect()
+        replay.add(rollout)
+        naive.append(rows_of(rollout))
+        check_against(naive, replay, capacity=20)
+    rig.trainer.close()
+    _, live, _, _, terminated = zip(*naive, strict=True)
+    assert not torch.cat(live).all() and torch.cat(terminated).any()
+
+
 def test_a_saved_replay_goes_on_as_it_was():
     rig, naive = game(stack=4, steps=13), []
     replay = Replay(rig.policy.team, COLUMNS, 20 * COLUMNS, WINDOW, runtime())
