@@ -15,7 +15,7 @@ from pixelpg.envs import wrappers
 from pixelpg.envs.atari import MAX_NOOPS
 from pixelpg.envs.games import OLD_GYM, close_quietly
 from pixelpg.envs.traffic import TRAFFIC, TrafficEnv
-from pixelpg.errors import InputError, PixelpgError, RunError, suggest
+from pixelpg.errors import InputError, PixelpgError, RunError, require, suggest
 from pixelpg.imports import import_reference, names_code
 from pixelpg.settings import EnvSettings
 
@@ -166,6 +166,8 @@ def _gym_spec(name: str) -> gym.envs.registration.EnvSpec | None:
 
 
 def _zoo_spec(name: str) -> Any:
+    if name.startswith(("atari/", "butterfly/", "classic/", "sisl/")):
+        require("pettingzoo", "teams")
     if importlib.util.find_spec("pettingzoo") is None:
         return None
     import pettingzoo
