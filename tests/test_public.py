@@ -1,0 +1,128 @@
+"""What users may rely on. Add to these lists freely; removing an entry breaks someone's script."""
+
+import inspect
+import subprocess
+import sys
+from operator import attrgetter
+
+import pytest
+import typer
+
+import pixelpg
+from pixelpg import errors
+from pixelpg.cli.main import app
+from pixelpg.config.reading import preset_names
+from pixelpg.config.resolving import setting_names
+from pixelpg.nets.encoders import ENCODERS
+from pixelpg.settings import TeamSettings
+from tools import settings_docs
+
+CLASSES = "Agent InputError OnlineAgent PixelpgError Report Run RunError"
+CALLS = {
+    "OnlineAgent": "observation_space action_space algo seed config",
+    "discounted_returns": "rewards gamma normalize",
+    "evaluate": "run * env episodes seed greedy max_steps all_checkpoints dataset trust",
+    "load": "run * seed trust",
+    "record": "run out * env episodes seed greedy max_steps overlay grid before_after trust",
+    "resume": "run * steps env device workers trust progress",
+    "train": "env algo * preset config steps stop_at seed device workers checkpoint_every out "
+    "progress",
+    "Agent.reset": "",
+    "Agent.act": "observation mask greedy",
+    "OnlineAgent.act": "observation mask",
+    "OnlineAgent.observe": "reward terminated truncated final_observation",
+    "OnlineAgent.learn": "",
+    "OnlineAgent.save": "run",
+}
+FLAGS = {
+    "train": "env --algo --preset --config --set --steps --stop-at --seed --device --workers "
+    "--checkpoint-every --out",
+    "resume": "run --steps --env --device --workers --trust",
+    "check": "env --set --out",
+    "eval": "run --env --episodes --seed --greedy --max-steps --json --all-checkpoints --dataset "
+    "--trust",
+    "record": "run --out --env --episodes --seed --greedy --max-steps --overlay --grid "
+    "--before-after --trust",
+    "plot": "runs --out --x --trust",
+    "compare": "runs --json --trust",
+    "predict": "run images --json --allow-truncated --trust",
+    "collect": "run --out --env --episodes --seed --max-steps --trust",
+    "export": "run --out --trust",
+}
+KEYS = {
+    "model": "encoder width weights freeze_encoder branches hidden activation core core_width "
+    "separate_critic normalize_inputs shift",
+    "learn": "gamma rollout_steps entropy policy_weight value_weight normalize_values clip_rewards "
+    "life_loss anneal",
+    "optim": "name lr muon_scale max_grad_norm chunk",
+    "ppo": "epochs minibatch gae_lambda clip value_clip target_kl critic_target "
+    "normalize_advantages",
+    "reinforce": "normalize baseline max_kl max_halvings",
+    "a2c": "normalize_advantages",
+    "dqn": "replay batch replay_ratio warmup epsilon target_every double dueling n_step loss",
+    "": "version algo steps stop_at seed device workers threads checkpoint_every keep_checkpoints "
+    "sharing teams",
+    "env": "id kwargs count backend frame_skip max_steps from_pixels timeout",
+    "frames": "size crop grey stack layout range",
+    "neighbours": "graph observations fingerprints rewards discount",
+    "gpu": "graphs precision",
+    "eval": "every episodes",
+    "teams.NAME": "agents frozen load model learn optim ppo reinforce a2c dqn",
+}
+PRESETS = (
+    "ia2c iql-deep iql-linear ma2c ppo-atari-standard ppo-cooperative ppo-mlp reinforce-classic"
+)
+
+
+def test_the_public_names():
+    functions = {name for name in CALLS if name.islower()}
+    assert set(pixelpg.__all__) == {*CLASSES.split(), *functions}
+    assert all(hasattr(pixelpg, name) for name in pixelpg.__all__)
+    assert issubclass(pixelpg.InputError, ValueError) and issubclass(pixelpg.RunError, RuntimeError)
+    fields = list(inspect.signature(pixelpg.Run).parameters)
+    assert fields == ["path", "steps", "score", "seconds", "time_spent"]
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_the_parameters_and_their_order(name):
+    words = []
+    for parameter in inspect.signature(attrgetter(name)(pixelpg)).parameters.values():
+        if parameter.kind is parameter.KEYWORD_ONLY and "*" not in words:
+            words.append("*")
+        words.append(parameter.name)
+    assert " ".join(words).removeprefix("self").split() == CALLS[name].split()
+
+
+def test_the_commands_and_their_flags():
+    commands = typer.main.get_command(app).commands
+    found = {name: {p.opts[0] for p in command.params} for name, command in commands.items()}
+    assert found == {name: set(flags.split()) for name, flags in FLAGS.items()}
+
+
+def test_the_config_keys_presets_and_encoders():
+    pinned = {f"{table}.{key}".lstrip(".") for table in KEYS for key in KEYS[table].split()}
+    assert {*setting_names(), *(f"teams.NAME.{key}" for key in TeamSettings.model_fields)} == pinned
+    assert preset_names() == PRESETS.split()
+    assert set(ENCODERS) == {"fast", "nature", "classic", "impala", "resnet18"}
+
+
+def test_the_settings_page_is_up_to_date():
+    written = settings_docs.PAGE.read_text("utf-8")
+    assert written == settings_docs.page(), "run python tools/settings_docs.py"
+
+
+def test_importing_registers_slingshot_and_loads_no_torch():
+    script = "import sys, gymnasium, pixelpg; gymnasium.make('pixelpg/Slingshot-v0').reset()"
+    script += "; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "pixelpg.envs.slingshot.env" in loaded and "torch" not in loaded
+
+
+def test_a_missing_extra_names_the_command_that_suits_the_install(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pettingzoo", None)
+    monkeypatch.setattr(errors, "CHECKOUT", tmp_path)
+    with pytest.raises(pixelpg.InputError, match=r'-m pip install "pixelpg\[teams\]"$'):
+        pixelpg.train("butterfly/cooperative_pong_v6")
+    (tmp_path / "pyproject.toml").touch()
+    with pytest.raises(pixelpg.InputError, match=r'-m pip install -e "\.\[teams\]"$'):
+        pixelpg.train("butterfly/cooperative_pong_v6")
