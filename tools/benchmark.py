@@ -10,6 +10,7 @@ import sys
 import tempfile
 import time
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -20,6 +21,7 @@ from bench.measure import ROOT, Measured, describe_machine, run_peer, run_pixelp
 
 RESULTS = ROOT / "data" / "benchmark.json"
 PONG, GOAL, PEER, CPU = "PongNoFrameskip-v4", 18, "stable-baselines3", ("--device", "cpu")
+STICKY_PONG, STICKY_GOAL = "ALE/Pong-v5", 12
 
 # From the training logs in DLR-RM/rl-trained-agents: one run each, on a 10M-step schedule.
 PEER_STEPS_TO_GOAL = 2_014_868
@@ -74,18 +76,28 @@ def pong(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
 
 
 def scores(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
-    """The defaults' score at 1M steps, and resident memory along the way."""
-    results = saved.get("scores", {})
-    for env in options.games:
-        run = run_pixelpg(env, "--seed", options.seeds[0], *CPU)
+    """The defaults' score at 1M steps, and resident memory along the way. Nothing is timed."""
+    seed, device = options.seeds[0], options.device
+
+    def measure(env: str) -> dict[str, Any]:
+        flags = ["--seed", seed, "--device", device, f"--set=threads={options.threads}"]
+        flags += ["--stop-at", STICKY_GOAL] if env == STICKY_PONG else []
+        run = run_pixelpg(env, *flags, out=options.keep and options.keep / env.replace("/", "-"))
         tenth = len(run.megabytes) // 10
-        results[env] = {
-            "score": round(mean_of_last_episodes(run.lines, 100), 1),
+        return {
+            "steps": run.lines[-1]["step"],
+            "mean_of_20": round(run.lines[-1]["score"], 1),
+            "mean_of_100": round(mean_of_last_episodes(run.lines, 100), 1),
             "peer_at_1m_and_2m": PEER_SCORES.get(env),
             "mb_early_and_late": [round(max(run.megabytes[i * tenth :][:tenth])) for i in (1, 9)],
+            "machine": describe_machine(device),
             "curve": run.curve(25),
         }
-    return results
+
+    with ThreadPoolExecutor(len(options.games) if options.threads else 1) as pool:
+        names = (f"{env}, seed {seed}" for env in options.games)
+        results = dict(zip(names, pool.map(measure, options.games), strict=True))
+    return saved.get("scores", {}) | results
 
 
 def recipe(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
@@ -156,9 +168,13 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} or chart")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
     parser.add_argument("--rounds", type=int, default=3, help="turns of each timing")
-    parser.add_argument("--games", nargs="+", default=[*PEER_SCORES, "ALE/Pong-v5"])
+    parser.add_argument("--games", nargs="+", default=[*PEER_SCORES, STICKY_PONG])
+    parser.add_argument("--device", default="cpu", help="for `scores`; the rest is on the CPU")
+    parser.add_argument(
+        "--threads", type=int, default=0, help="run `scores` side by side, on this many each"
+    )
     parser.add_argument("--algos", nargs="+", default=["ppo", "reinforce", "a2c", "dqn"])
-    parser.add_argument("--keep", type=Path, help="a folder in which to keep the Pong runs")
+    parser.add_argument("--keep", type=Path, help="a folder in which to keep the Atari runs")
     options = parser.parse_args()
     if unknown := set(options.parts) - {*PARTS, "chart"}:
         parser.error(f"no such part: {', '.join(unknown)}")

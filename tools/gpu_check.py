@@ -9,11 +9,12 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
 import torch
-from bench.measure import ROOT, describe_machine, run_peer, run_pixelpg
+from bench.measure import ROOT, Measured, describe_machine, run_peer
 
 sys.path.insert(0, str(ROOT))
 
@@ -27,7 +28,12 @@ MODES = {
 }
 ENVS = {"Pong": "PongNoFrameskip-v4", "Slingshot": "pixelpg/Slingshot-v0"}
 PRESET = "ppo-atari-standard"
-COLOUR = ["--set", "frames.grey=false", "--set", "frames.stack=1"]  # as the peers see Slingshot
+COLOUR = {"frames.grey": False, "frames.stack": 1}  # as the peers see Slingshot
+PEERS = {
+    "plain eager loop": ("plain", False),
+    "Stable-Baselines3": ("stable-baselines3", False),
+    "Stable-Baselines3, a process for each environment": ("stable-baselines3", True),
+}
 
 
 def run_tests() -> dict[str, Any]:
@@ -38,14 +44,17 @@ def run_tests() -> dict[str, Any]:
     return {"passed": result.returncode == 0, "summary": result.stdout.strip().splitlines()[-1]}
 
 
+def log_of(env: str, steps: int, config: dict[str, Any], preset: str | None = PRESET) -> Measured:
+    with tempfile.TemporaryDirectory() as run:
+        settings = {"preset": preset, "config": config, "steps": steps, "progress": False}
+        seconds = pixelpg.train(env, device="cuda", out=run, **settings).seconds
+        lines = Path(run, "metrics.jsonl").read_text().splitlines()
+    return Measured([json.loads(line) for line in lines], seconds, [])
+
+
 def compare_with_eager() -> dict[str, dict[str, float]]:
     """The relative difference in the logged figures of one whole update, from the same seed."""
-    lines = {}
-    for mode, config in MODES.items():
-        with tempfile.TemporaryDirectory() as run:
-            settings = {"preset": PRESET, "config": config, "steps": 1, "progress": False}
-            pixelpg.train(ENVS["Pong"], device="cuda", out=run, **settings)
-            lines[mode] = json.loads(Path(run, "metrics.jsonl").read_text())
+    lines = {mode: log_of(ENVS["Pong"], 1, config).lines[0] for mode, config in MODES.items()}
     eager = lines.pop("eager")
     return {
         mode: {name: abs(line[name] / eager[name] - 1) for name in ("value_loss", "entropy")}
@@ -54,39 +63,37 @@ def compare_with_eager() -> dict[str, dict[str, float]]:
 
 
 def time_everything(env: str, with_peer: bool) -> dict[str, float]:
-    speeds = {}
-    for mode, config in MODES.items():
-        flags = ["--preset", PRESET, "--device", "cuda", "--steps", 16_000]
-        flags += [f"--set={key}={value}" for key, value in config.items()]
-        speeds[mode] = run_pixelpg(env, *flags, *COLOUR * ("Slingshot" in env)).steps_per_second
-    speeds["plain eager loop"] = run_peer("plain", env, "cuda", 7000).steps_per_second
-    for processes in (False, True) if with_peer else ():
-        name = "Stable-Baselines3" + ", a process for each environment" * processes
-        measured = run_peer("stable-baselines3", env, "cuda", 7000, processes=processes)
-        speeds[name] = measured.steps_per_second
-    return {name: round(speed) for name, speed in speeds.items()}
+    frames = COLOUR if "Slingshot" in env else {}
+    runs = {mode: log_of(env, 12_000, config | frames) for mode, config in MODES.items()}
+    for name, (engine, processes) in PEERS.items():
+        if with_peer or engine == "plain":
+            runs[name] = run_peer(engine, env, "cuda", 5000, processes=processes)
+    runs["the default recipe (other work)"] = log_of(env, 12_000, {}, preset=None)
+    return {name: round(run.steps_per_second) for name, run in runs.items()}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/gpu_check.json"))
-    out = parser.parse_args().out
-    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
+    out, start = parser.parse_args().out, time.monotonic()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    gpu = torch.cuda.is_available()
     with_peer = importlib.util.find_spec("stable_baselines3") is not None
-    results: dict[str, Any] = {
-        "machine": describe_machine(gpu),
-        "tests": run_tests(),
-        "skipped": [],
-    }
+    results: dict[str, Any] = {"machine": describe_machine("cuda" if gpu else "cpu"), "skipped": []}
+
+    def add(name: str, result: Any) -> None:  # at once, so that a later failure loses nothing
+        results.update({name: result, "seconds": round(time.monotonic() - start)})
+        out.write_text(json.dumps(results, indent=2) + "\n")
+
     if not gpu:
         results["skipped"].append("no CUDA device: the GPU tests, comparisons and all timings")
-    else:
-        results["difference_from_eager"] = compare_with_eager()
-        results["steps_per_second"] = {n: time_everything(e, with_peer) for n, e in ENVS.items()}
-        if not with_peer:
-            results["skipped"].append("Stable-Baselines3 isn't installed: its timings")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_text(json.dumps(results, indent=2) + "\n")
+    elif not with_peer:
+        results["skipped"].append("Stable-Baselines3 isn't installed: its timings")
+    add("tests", run_tests())
+    if gpu:
+        add("difference_from_eager", compare_with_eager())
+        for name, env in ENVS.items():
+            add(f"steps_per_second_on_{name.lower()}", time_everything(env, with_peer))
     print(out.read_text(), *(f"Skipped, {what}.\n" for what in results["skipped"]), sep="", end="")
     return 0 if results["tests"]["passed"] else 1
 

@@ -61,8 +61,12 @@ def run_peer(
     return Measured([json.loads(x) for x in output.splitlines() if x[:1] == "{"], took, megabytes)
 
 
-def describe_machine(gpu: str | None = None) -> dict[str, Any]:
-    cpu = platform.processor()
+def describe_machine(device: str = "cpu") -> dict[str, Any]:
+    cpu, gpu = platform.processor(), None
+    if device.startswith("cuda"):
+        import torch
+
+        gpu = torch.cuda.get_device_name(device)
     if Path("/proc/cpuinfo").exists():
         lines = Path("/proc/cpuinfo").read_text().splitlines()
         cpu = next((x.split(":")[1].strip() for x in lines if x.startswith("model name")), cpu)
