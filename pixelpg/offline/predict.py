@@ -56,7 +56,7 @@ def _camera_policy(saved: SavedPolicy) -> tuple[Policy, Picture]:
     if others:
         reason = "this run has several teams"
     elif more or not isinstance(spec, Picture):
-        reason = "this policy observes " + ("more than one picture" if more else "no picture")
+        reason = "this policy observes " + ("more than a picture" if more else "no picture")
     elif spec.source_channels not in (1, 3):
         reason = f"this policy observes {spec.source_channels} channels, neither grey nor RGB"
     else:
