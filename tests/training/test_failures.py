@@ -51,8 +51,8 @@ def test_a_broken_environment_is_named_and_the_run_goes_on_later(
     assert pixelpg.resume(tmp_path / "run", trust=True).steps == 160
 
 
-def start_endless(cues, run, **options):
-    flags = ["--steps", "1e9", "--set", "env.backend=process", "--out", run]
+def start_endless(cues, run, *more, **options):
+    flags = [*more, "--steps", "1e9", "--set", "env.backend=process", "--out", run]
     process = subprocess.Popen([*PIXELPG, "train", *cues.flags, *flags], process_group=0, **options)
     wait_for(lambda: RunFolder(run).read_metrics() or process.poll() is not None)
     return process
@@ -69,10 +69,11 @@ def test_ctrl_c_saves_and_leaves_no_process_even_if_it_ends_the_reader_of_stderr
     assert folder.load_checkpoint()["step"] == folder.read_metrics()[-1]["step"]
 
 
-def test_a_killed_run_takes_even_its_frozen_environments_with_it(cues, tmp_path):
-    process = start_endless(cues, tmp_path / "run", stderr=subprocess.DEVNULL)
+def test_a_killed_run_takes_even_its_frozen_workers_and_environments_with_it(cues, tmp_path):
+    process = start_endless(cues, tmp_path / "run", "--workers=2", stderr=subprocess.DEVNULL)
     with pytest.raises(pixelpg.InputError, match="another process is writing"):
-        pixelpg.resume(tmp_path / "run", trust=True)
+        pixelpg.resume(tmp_path / "run", workers=1, trust=True)
+    assert len(cues.processes()) == 6
     for each in cues.processes():
         each.suspend()
     process.kill()

@@ -24,7 +24,7 @@ def learned(run):
     return dict(fault_run.leaves([state["teams"], state["learners"], state["board"], teams]))
 
 
-@pytest.mark.parametrize("scenario", fault_run.SCENARIOS)
+@pytest.mark.parametrize("scenario", list(fault_run.SCENARIOS)[4:])  # the quick run has the rest
 def test_a_run_that_crashed_between_checkpoints_ends_like_one_left_alone(
     scenario, tmp_path, monkeypatch
 ):
