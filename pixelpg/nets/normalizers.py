@@ -78,4 +78,5 @@ class ValueScale(RunningMoments):
         return (returns - self.mean) / self.deviation
 
     def from_units(self, value: Tensor) -> Tensor:
-        return torch.addcmul(self.mean, value, self.deviation)
+        # With no floor: before the first reward, the critic's noise would pass for advantages.
+        return torch.addcmul(self.mean, value, self.variance.sqrt())

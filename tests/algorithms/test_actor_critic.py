@@ -80,6 +80,7 @@ def test_ppo_stops_early_on_kl(target_kl, epochs):
 
 def test_the_value_clip_starts_from_the_critics_output_when_its_units_move():
     rig = Rig(partial(Script, [50, 70]), "ppo", {"ppo.value_clip": 0.2})
+    rig.batches_of(rig.collect())  # the first returns give it units
     for _ in range(2):
         (batch,) = rig.batches_of(rig.collect())
         output = rig.policy(batch.seen).value
@@ -92,3 +93,12 @@ def test_the_size_of_the_rewards_does_not_matter(algo):
     for rig in rigs:
         rig.train(3)
     torch.testing.assert_close(rigs[0].weights(), rigs[1].weights(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("algo", ["ppo", "a2c"])
+def test_before_the_first_reward_no_action_is_favoured(algo):
+    settings = {"env.count": 2, "learn.rollout_steps": 4, f"{algo}.normalize_advantages": True}
+    rig = Rig(partial(Script, [0] * 20), algo, settings)
+    for _ in range(2):
+        for batch in rig.batches_of(rig.collect()):
+            assert not batch.targets[1 if algo == "ppo" else 0].any()
