@@ -109,6 +109,8 @@ class LearnSettings(Section):
     """End the return when `info["lives"]` falls. Scores stay whole."""
     anneal: Schedule = 1.0
     """Multiplies both the learning rate and PPO's clip range."""
+    average: Whole = 0
+    """Steps over which the saved policy averages the learner's weights; 0 saves the latest."""
 
 
 class OptimSettings(Section):

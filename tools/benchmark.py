@@ -82,14 +82,17 @@ def scores(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]
     def measure(env: str) -> dict[str, Any]:
         flags = ["--seed", seed, "--device", device, f"--set=threads={options.threads}"]
         flags += ["--stop-at", STICKY_GOAL] if env == STICKY_PONG else []
-        run = run_pixelpg(env, *flags, out=options.keep and options.keep / env.replace("/", "-"))
+        out = options.keep and options.keep / f"{env.replace('/', '-')}-{seed}"
+        resumed = bool(out and out.exists())
+        run = run_pixelpg(env, *flags, out=out, resume=resumed)
         tenth = len(run.megabytes) // 10
+        memory = [round(max(run.megabytes[i * tenth :][:tenth])) for i in (1, 9)]
         return {
             "steps": run.lines[-1]["step"],
             "mean_of_20": round(run.lines[-1]["score"], 1),
             "mean_of_100": round(mean_of_last_episodes(run.lines, 100), 1),
             "peer_at_1m_and_2m": PEER_SCORES.get(env),
-            "mb_early_and_late": [round(max(run.megabytes[i * tenth :][:tenth])) for i in (1, 9)],
+            "mb_early_and_late": None if resumed else memory,
             "machine": describe_machine(device),
             "curve": run.curve(25),
         }
@@ -97,7 +100,7 @@ def scores(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]
     with ThreadPoolExecutor(len(options.games) if options.threads else 1) as pool:
         names = (f"{env}, seed {seed}" for env in options.games)
         results = dict(zip(names, pool.map(measure, options.games), strict=True))
-    return saved.get("scores", {}) | results
+    return read().get("scores", {}) | results  # afresh: another game may have ended meanwhile
 
 
 def recipe(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
@@ -163,6 +166,10 @@ PARTS = {
 }
 
 
+def read() -> dict[str, Any]:
+    return json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} or chart")
@@ -174,13 +181,10 @@ def main() -> None:
         "--threads", type=int, default=0, help="run `scores` side by side, on this many each"
     )
     parser.add_argument("--algos", nargs="+", default=["ppo", "reinforce", "a2c", "dqn"])
-    parser.add_argument("--keep", type=Path, help="a folder in which to keep the Atari runs")
+    parser.add_argument("--keep", type=Path, help="keep the Atari runs here; `scores` resumes them")
     options = parser.parse_args()
     if unknown := set(options.parts) - {*PARTS, "chart"}:
         parser.error(f"no such part: {', '.join(unknown)}")
-
-    def read() -> dict[str, Any]:
-        return json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
 
     for name in (part for part in options.parts or PARTS if part != "chart"):
         start = time.monotonic()

@@ -33,11 +33,11 @@ COMMON = {
     "ppo": {"epochs": 2, "minibatch": 16},
     "dqn": {"replay": 150, "warmup": 30, "batch": 16, "replay_ratio": 1.5, "target_every": 3},
 }
-MEMORY = {"model.core": "lstm"}
+MEMORY, AVERAGED = {"model.core": "lstm"}, {"learn.average": 100}
 LINKED = {f"neighbours.{key}": True for key in ("observations", "fingerprints", "rewards")}
 SCENARIOS = {
     "ppo, pictures, memory": ("ppo", CHASE, MEMORY | {"model.shift": 2}),
-    "dqn, pictures": ("dqn", CHASE, {}),
+    "dqn, pictures, averaging": ("dqn", CHASE, AVERAGED),
     "a2c, teams, memory": ("a2c", RELAY, MEMORY | LINKED),
     "reinforce, teams, memory": ("reinforce", RELAY, MEMORY),
     "dqn, teams": ("dqn", RELAY, {"sharing": "none", "dqn.epsilon": [1, 0]}),
@@ -45,7 +45,7 @@ SCENARIOS = {
     "a2c, processes": ("a2c", "CartPole-v1", {"env.backend": "process"}),
     "reinforce, pictures": ("reinforce", CHASE, {"reinforce.baseline": True}),
     "ppo, continuous, memory": ("ppo", "Pendulum-v1", MEMORY),
-    "a2c, pictures": ("a2c", CHASE, {}),
+    "a2c, pictures, averaging": ("a2c", CHASE, AVERAGED),
 }
 PATIENCE_SECONDS = 300
 

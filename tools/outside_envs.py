@@ -30,7 +30,7 @@ def door_key(render_mode: str | None = None) -> gym.Env:
 
 TASKS = {
     "taxi": Task("Taxi-v4", "--steps 200000", 100),
-    "minigrid": Task(f"{__file__}:door_key", "--steps 25000 --set frames.size=52", 32),
+    "minigrid": Task(f"{__file__}:door_key", "--steps 80000 --set frames.size=40", 32),
     "vizdoom": Task(
         "vizdoom.gymnasium_wrapper:VizdoomBasic-v1",
         "--steps 15000 --set env.kwargs.frame_skip=4",

@@ -10,7 +10,6 @@ import argparse
 import contextlib
 import itertools
 import json
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
@@ -25,9 +24,8 @@ from pixelpg.maths.statistics import interval
 
 RESULTS = Path(__file__).parents[1] / "data" / "teams.json"
 TALK, TALK_EPISODES = "mpe2:simple_speaker_listener_v4", 500
-# Each starts from the run before it, and `no-speaker` is a script.
-TALK_STEPS = {"speaker-early": 300_000, "speaker": 700_000, "frozen-speaker": 75_000}
-SPEAKERS = (*TALK_STEPS, "no-speaker")
+TALK_STEPS = {"speaker": 750_000, "frozen-speaker": 750_000}
+SPEAKERS = (*TALK_STEPS, "no-speaker")  # the last is a script
 TRAFFIC, TRAFFIC_STEPS, TRAFFIC_EPISODES = "pixelpg/Traffic-v0", 3_000, 3
 PRESETS, BASELINES = ("ma2c", "ia2c", "iql-deep", "iql-linear"), ("fixed-time", "random")
 # The presets are sized for a million steps. To learn in a few thousand, the signals share one
@@ -50,13 +48,8 @@ def trained(env: str, out: Path, steps: int, preset: str, config: dict, seed: in
 
 
 def talk_run(name: str, seed: int, runs: Path) -> pixelpg.Run:
-    out, config = runs / f"{name}-{seed}", {"env.kwargs.continuous_actions": True}
-    if name == "speaker" and not out.exists():
-        shutil.copytree(talk_run("speaker-early", seed, runs).path, out)
-    if name == "frozen-speaker":
-        listener = str(talk_run("speaker", seed, runs).path)
-        config |= {"teams.speaker.frozen": True, "teams.listener.load": listener}
-    return trained(TALK, out, TALK_STEPS[name], "ppo-cooperative", config, seed)
+    config = {"env.kwargs.continuous_actions": True, "teams.speaker.frozen": name != "speaker"}
+    return trained(TALK, runs / f"{name}-{seed}", TALK_STEPS[name], "ppo-cooperative", config, seed)
 
 
 def steer_to_the_middle(seed: int) -> float:

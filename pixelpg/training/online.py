@@ -120,6 +120,7 @@ class OnlineAgent:
         progress = min(self._board.step / self._config.steps, self._most_progress)
         metrics = self._trainee.learn(rollout, progress)
         line = self._board.add(self._steps, self._episodes, {SOLO: metrics})
+        self._trainee.publish(self._board.step - self._steps, self._board.step)
         line["seconds"] = round(time.monotonic() - self._started, 3)
         self._rows, self._episodes, self._steps = self._rows[used:], [], 0
         self._runtime.streams.begin(self._board.updates)
@@ -133,7 +134,8 @@ class OnlineAgent:
             folder.check_unused()
         team = self._layout.teams[SOLO].model_copy(update={"masked": self._masked})
         layout = self._layout.model_copy(update={"teams": {SOLO: team}})
-        saved = SavedPolicy(layout, self._config.env, {SOLO: self._player.policy}, self._board.step)
+        policies = {SOLO: self._trainee.published}
+        saved = SavedPolicy(layout, self._config.env, policies, self._board.step)
         with folder.locked():
             self._own_folders.add(folder.path.resolve())
             saved.save(folder.inside(POLICY))

@@ -1,5 +1,6 @@
 """One team's policy and learner, with what all algorithms do around an update."""
 
+import copy
 import math
 from typing import Protocol
 
@@ -11,6 +12,7 @@ from pixelpg.algorithms.dqn import Dqn
 from pixelpg.algorithms.ppo import Ppo
 from pixelpg.algorithms.reinforce import Reinforce
 from pixelpg.backend.runtime import Runtime
+from pixelpg.backend.trees import copy_into
 from pixelpg.errors import RunError
 from pixelpg.learning.batches import Rollout
 from pixelpg.learning.optimiser import Optimiser
@@ -22,6 +24,7 @@ from pixelpg.types import State
 
 FIRST_PICTURES = 256  # seed the pixel statistics
 PICTURE_STRIDE = 16  # after that, one picture in so many keeps them up to date
+AVERAGE_SHARE = 0.1  # of the steps so far, at most: early on, an average would lag
 
 
 class Learner(Protocol):
@@ -47,6 +50,8 @@ class Trainee:
             self.learner = Dqn(policy, settings, runtime, envs * len(policy.team.agents))
         else:
             self.learner = ON_POLICY[config.algo](policy, settings, runtime)
+        self._average = settings.learn.average if self.learner else 0
+        self.published = copy.deepcopy(policy) if self._average else policy
         self._normalizers = {
             index: normalizer
             for index, normalizer in enumerate(policy.normalizers)
@@ -75,9 +80,21 @@ class Trainee:
         self._calibrated = True
         return metrics | {"lr": lr}
 
+    @torch.no_grad()
+    def publish(self, steps_before: int, steps: int) -> None:
+        """Move the policy that gets saved towards the learner's, which changes too fast to keep:
+        on Pong it can win while it goes on learning, and lose once it is frozen."""
+        if not self._average or steps == steps_before:
+            return
+        share = min(1, (steps - steps_before) / min(self._average, AVERAGE_SHARE * steps))
+        for kept, new in zip(self.published.parameters(), self.policy.parameters(), strict=True):
+            kept.lerp_(new, share)
+        copy_into(tuple(self.published.buffers()), tuple(self.policy.buffers()))
+
     def state_dict(self) -> State:
-        """What all workers share, the weights aside."""
-        return {"optimiser": self.learner.optimiser.state} if self.learner else {}
+        """What all workers share, the published weights aside."""
+        state: State = {"optimiser": self.learner.optimiser.state} if self.learner else {}
+        return state | ({"weights": self.policy.state_dict()} if self._average else {})
 
     def local_state_dict(self) -> State:
         return self.learner.state_dict() if isinstance(self.learner, Dqn) else {}
@@ -85,6 +102,8 @@ class Trainee:
     def load_state_dict(self, shared: State, local: State, same_episodes: bool) -> None:
         if self.learner and shared:
             self.learner.optimiser.load(shared["optimiser"])
+            if "weights" in shared:
+                self.policy.load_state_dict(shared["weights"])
         if isinstance(self.learner, Dqn) and local:
             self.learner.load_state_dict(local, same_episodes)
 

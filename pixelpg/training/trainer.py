@@ -69,11 +69,16 @@ class Trainer:
             self._notice_cap(episodes)
             self.seconds["environment"] += harvest.env_seconds
             self.seconds["acting"] += harvest.act_seconds
+            before = self.board.step
+            line = self.board.add(sum(steps for steps, *_ in news), episodes, metrics)
+            for trainee in self.trainees.values():
+                trainee.publish(before, self.board.step)
             self.seconds["update"] += time.perf_counter() - start
-            yield self.board.add(sum(steps for steps, *_ in news), episodes, metrics)
+            yield line
 
     def saved_policy(self) -> SavedPolicy:
-        return SavedPolicy(self.plan.layout, self.plan.config.env, self.policies, self.board.step)
+        policies = {name: trainee.published for name, trainee in self.trainees.items()}
+        return SavedPolicy(self.plan.layout, self.plan.config.env, policies, self.board.step)
 
     def state_dict(self) -> State:
         """Every worker must call this. The leader's result is the whole checkpoint."""

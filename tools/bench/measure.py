@@ -38,10 +38,11 @@ class Measured:
         return [[x["step"], round(x["seconds"], 1), round(x["score"], 2)] for x in kept]
 
 
-def run_pixelpg(env: str, *flags: Any, out: Path | None = None) -> Measured:
+def run_pixelpg(env: str, *flags: Any, out: Path | None = None, resume: bool = False) -> Measured:
     with tempfile.TemporaryDirectory() as scratch:
         run = out or Path(scratch, "run")
-        seconds, megabytes, _ = _watch(["-m", "pixelpg", "train", env, *flags, "--out", run])
+        words = ["resume", run] if resume else ["train", env, *flags, "--out", run]
+        seconds, megabytes, _ = _watch(["-m", "pixelpg", *words])
         lines = (run / "metrics.jsonl").read_text().splitlines()
     return Measured([json.loads(line) for line in lines], seconds, megabytes)
 

@@ -1,0 +1,29 @@
+import torch
+
+import pixelpg
+from pixelpg.storage.policies import load_policy
+from pixelpg.storage.runs import RunFolder
+
+SETTINGS = {"env.count": 1, "learn.rollout_steps": 4, "optim.lr": 1e-2, "keep_checkpoints": 100}
+
+
+def train(out, average):
+    config = SETTINGS | {"learn.average": average, "checkpoint_every": 1}
+    pixelpg.train("CartPole-v1", "a2c", steps=240, config=config, out=out, progress=False)
+    return RunFolder(out)
+
+
+def head(path):
+    return load_policy(path).policies["agent"].action_head.weight.detach().flatten()
+
+
+def test_the_saved_policy_moves_more_smoothly_and_training_is_unchanged(tmp_path):
+    plain, averaged = train(tmp_path / "plain", 0), train(tmp_path / "averaged", 1000)
+    logs = [[line | {"seconds": 0} for line in run.read_metrics()] for run in (plain, averaged)]
+    assert logs[0] == logs[1]
+
+    raw, smooth = (torch.stack([*map(head, run.checkpoints())]) for run in (plain, averaged))
+    assert torch.equal(raw[5], smooth[5])  # too early to lag
+    assert smooth[-20:].diff(dim=0).norm() < 0.8 * raw[-20:].diff(dim=0).norm()
+    assert (raw.min(0).values <= smooth[-1]).all() and (smooth[-1] <= raw.max(0).values).all()
+    assert torch.equal(head(averaged.path), smooth[-1])
