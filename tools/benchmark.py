@@ -1,7 +1,7 @@
 """Measure pixelpg beside Stable-Baselines3 on the CPU: python tools/benchmark.py [PART...]
 
 Each part adds its results to data/benchmark.json. With no part, all of them run, which takes
-about two hours on two cores. Leave the machine otherwise idle.
+about three hours on two cores. Leave the machine otherwise idle.
 """
 
 import argparse
@@ -65,6 +65,7 @@ def pong(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
             "seconds": round(run.seconds),
             "curve": run.curve(50),
         }
+        save("pong", {"runs": runs})  # each takes minutes, so an interruption mustn't lose it
     times = [run["seconds"] if run["arrived"] else sys.maxsize for run in runs.values()]
     result = {"median_seconds": median(times), "failures": times.count(sys.maxsize), "runs": runs}
     if "identical" in saved:
@@ -170,10 +171,17 @@ def read() -> dict[str, Any]:
     return json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
 
 
+def save(part: str, result: dict[str, Any]) -> None:
+    saved = read() | {part: result}
+    saved.setdefault("machines", {})[part] = describe_machine()
+    entries = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in saved.items())
+    RESULTS.write_text("{\n" + ",\n".join(entries) + "\n}\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} or chart")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--seeds", type=int, nargs="*", default=[1, 2, 3, 4, 5])
     parser.add_argument("--rounds", type=int, default=3, help="turns of each timing")
     parser.add_argument("--games", nargs="+", default=[*PEER_SCORES, STICKY_PONG])
     parser.add_argument("--device", default="cpu", help="for `scores`; the rest is on the CPU")
@@ -189,10 +197,7 @@ def main() -> None:
     for name in (part for part in options.parts or PARTS if part != "chart"):
         start = time.monotonic()
         result = PARTS[name](read(), options)
-        saved = read() | {name: result}
-        saved.setdefault("machines", {})[name] = describe_machine()
-        entries = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in saved.items())
-        RESULTS.write_text("{\n" + ",\n".join(entries) + "\n}\n")
+        save(name, result)
         print(f"{name} ({time.monotonic() - start:.0f} s):", json.dumps(without_curves(result)))
     if "peer_seconds" in read().get("pong", {}):
         draw(read(), RESULTS.with_name("pong.png"))
