@@ -10,7 +10,6 @@ from pixelpg.settings import ModelSettings
 from pixelpg.specs import Input, Picture
 
 LSTM_WIDTH = 128
-TANH_BIAS = 0.7
 
 
 class NoMemory(nn.Module):
@@ -95,10 +94,4 @@ def _dense_layers(features: int, widths: Sequence[int], activation: str) -> tupl
             [nn.Linear(features, width), nn.Tanh() if activation == "tanh" else nn.ReLU()]
         )
         features = width
-    orthogonal(layers)
-    if activation == "tanh":
-        # With no biases it is an odd function of its centred inputs, and can hardly begin to learn
-        # that one of them changes what another means.
-        for bias in (parameter for parameter in layers.parameters() if parameter.dim() == 1):
-            nn.init.normal_(bias, std=TANH_BIAS)
-    return layers, features
+    return orthogonal(layers), features

@@ -112,10 +112,3 @@ def test_values_go_to_the_critics_units_and_back(enabled, expected):
     scale.update(moment_sums(returns, torch.ones(2)))
     assert scale.to_units(returns).tolist() == expected
     assert scale.from_units(scale.to_units(returns)).tolist() == [10, 30]
-
-
-def test_a_new_tanh_network_is_not_an_odd_function():
-    rig = Rig(Noise, "ppo", {"model.activation": "tanh"})
-    (branch,) = rig.policy.actor.branches
-    x = torch.ones(branch[0].in_features)
-    assert (branch(x) + branch(-x)).abs().mean() > 0.1
