@@ -27,6 +27,7 @@ def orthogonalize(matrices: Tensor, steps: int = 5) -> Tensor:
         total = polynomial if total is None else polynomial @ total
         if left:
             gram = polynomial @ gram @ polynomial
+    assert total is not None
     return (total * squared_norm.rsqrt()) @ matrices
 
 

@@ -74,7 +74,7 @@ class Policy(nn.Module):
         self.value_scale = ValueScale(design.normalize_values)
         self.register_buffer("epsilon", torch.ones(()))
         self.carry_size = self.actor.core.carry_size * (2 if self.critic else 1)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
         self.eval()  # for good: dropout or batch statistics would make acting and learning differ
 
     def forward(self, seen: Seen) -> Output:

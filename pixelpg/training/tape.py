@@ -53,7 +53,7 @@ class Tape:
 
     def arrive(self, t: int, rows: Rows) -> None:
         """Write row `t`, and the outcome of the row before it."""
-        sources = tree_map(torch.from_numpy, tuple(rows))  # type: ignore[arg-type]
+        sources = tree_map(torch.from_numpy, tuple(rows))
         if self._pinned:  # free for reuse: acting has waited for the device since the last copy
             copy_into(self._pinned, sources)
             sources = self._pinned

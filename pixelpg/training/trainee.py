@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Protocol
 
 import torch
@@ -33,7 +34,7 @@ class Learner(Protocol):
     def update(self, rollout: Rollout, progress: float) -> dict[str, Tensor | float]: ...
 
 
-ON_POLICY = {"ppo": Ppo, "a2c": A2c, "reinforce": Reinforce}
+ON_POLICY: dict[str, Callable[..., Learner]] = {"ppo": Ppo, "a2c": A2c, "reinforce": Reinforce}
 
 
 class Trainee:
