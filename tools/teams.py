@@ -24,7 +24,7 @@ from pixelpg.maths.statistics import interval
 
 RESULTS = Path(__file__).parents[1] / "data" / "teams.json"
 TALK, TALK_EPISODES = "mpe2:simple_speaker_listener_v4", 500
-TALK_STEPS = {"speaker": 600_000, "frozen-speaker": 600_000}
+TALK_STEPS = {"speaker": 1_000_000, "frozen-speaker": 1_000_000}
 SPEAKERS = (*TALK_STEPS, "no-speaker")  # the last is a script
 TRAFFIC, TRAFFIC_STEPS, TRAFFIC_EPISODES = "pixelpg/Traffic-v0", 3_000, 3
 PRESETS, BASELINES = ("ma2c", "ia2c", "iql-deep", "iql-linear"), ("fixed-time", "random")
