@@ -20,7 +20,8 @@ TINY = {
 
 def test_the_commands_run_in_order(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    commands = re.findall(r"^pixelpg (.*)", README, re.MULTILINE)
+    blocks = "".join(re.findall(r"```sh\n(.*?)```", README, re.DOTALL))
+    commands = re.findall(r"^pixelpg (.*)", blocks, re.MULTILINE)
     for command in commands:
         words = shlex.split(command)
         assert run([*words, *TINY.get(words[0], "").split()]) == 0, command
