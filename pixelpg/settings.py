@@ -111,6 +111,8 @@ class LearnSettings(Section):
     """Multiplies both the learning rate and PPO's clip range."""
     average: Whole = 0
     """Steps over which the saved policy averages the learner's weights; 0 saves the latest."""
+    central_critic: bool = False
+    """A separate critic also sees the other agents' vector observations. The actor doesn't."""
 
 
 class OptimSettings(Section):

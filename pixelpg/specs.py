@@ -53,7 +53,7 @@ class Picture(Spec):
 class Vector(Spec):
     """Numbers, or discrete values that are one-hot encoded."""
 
-    kind: Literal["vector", "neighbours", "fingerprints"] = "vector"
+    kind: Literal["vector", "neighbours", "fingerprints", "others"] = "vector"
     path: Path
     source_shape: tuple[int, ...]
     categories: tuple[int, ...] = ()
@@ -114,6 +114,11 @@ class Team(Spec):
     inputs: tuple[Input, ...]
     actions: Actions
     masked: bool = False
+
+    @property
+    def actor_inputs(self) -> tuple[Input, ...]:
+        """All but the other agents' observations, which come last and are for the critic alone."""
+        return tuple(spec for spec in self.inputs if spec.kind != "others")
 
 
 class Layout(Spec):

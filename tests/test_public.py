@@ -53,7 +53,7 @@ KEYS = {
     "model": "encoder width weights freeze_encoder branches hidden activation core core_width "
     "separate_critic normalize_inputs shift",
     "learn": "gamma rollout_steps entropy policy_weight value_weight normalize_values clip_rewards "
-    "life_loss anneal average",
+    "life_loss anneal average central_critic",
     "optim": "name lr muon_scale max_grad_norm chunk",
     "ppo": "epochs minibatch gae_lambda clip value_clip target_kl critic_target "
     "normalize_advantages",

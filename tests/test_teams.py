@@ -6,6 +6,7 @@ from gymnasium import spaces
 
 import pixelpg
 from pixelpg.config.resolving import user_layer
+from pixelpg.offline.export.write import export
 from pixelpg.storage.policies import load_policy
 from pixelpg.training.plan import make_plan
 from tests.algorithms.rig import SMALL, Rig
@@ -153,6 +154,52 @@ def test_a_loaded_agent_obeys_masks_by_name_and_refuses_strangers(tmp_path):
         agent.act(observations["red_0"])
     with pytest.raises(pixelpg.InputError, match="green_0"):
         agent.act({"green_0": observations["red_0"]})
+
+
+CENTRAL = {"learn.central_critic": True, "model.separate_critic": True}
+
+
+def decision(policy, seen):
+    output = policy(seen._replace(inputs=seen.inputs[: len(policy.team.inputs)]))
+    return output.distribution.log_probs, output.value
+
+
+def test_a_central_critic_sees_the_other_agents_and_its_actor_does_not():
+    rig = Rig(together("a_1", "a_2", "b"), settings=CENTRAL | {"env.count": 1}).scramble()
+    seen = rig.collect().seen
+    own, others = seen.inputs
+    assert own[1].tolist() == [[1, 1], [2, 1]]
+    assert others[1].tolist() == [[2, 1, 3, 1], [1, 1, 3, 1]]
+    log_probs, value = decision(rig.policy, seen)
+    blind_log_probs, blind_value = decision(rig.policy, seen._replace(inputs=(own, 0 * others)))
+    assert torch.equal(log_probs, blind_log_probs) and not torch.allclose(value, blind_value)
+
+
+@pytest.mark.parametrize(
+    ("env", "settings"), [(together("a"), {}), (COLOURS, {"model.separate_critic": False})]
+)
+def test_a_central_critic_needs_other_agents_and_a_network_of_its_own(env, settings):
+    assert len(Rig(env, settings=CENTRAL | settings).policy.team.inputs) == 1
+
+
+@pytest.mark.parametrize("central_before", [False, True])
+def test_a_loaded_team_acts_the_same_when_its_critic_sees_more_or_less(central_before, tmp_path):
+    before, after = (CENTRAL | {"learn.central_critic": x == central_before} for x in (True, False))
+    earlier = train(COLOURS, tmp_path / "earlier", **before, **{"optim.lr": 0.1})
+    teams = {"red": {"load": earlier.path, "frozen": True}, "blue": {"load": earlier.path}}
+    run = train(COLOURS, tmp_path / "run", teams=teams, **after)
+    old, new = (load_policy(each).policies["red"] for each in (earlier, run))
+    seen = Rig(COLOURS, settings=CENTRAL).collect().seen
+    assert len(old.team.inputs) != len(new.team.inputs)
+    assert torch.equal(decision(old, seen)[0], decision(new, seen)[0])
+
+
+def test_a_team_with_a_central_critic_plays_and_exports_on_its_own_observations(tmp_path):
+    run = train(Signal, tmp_path / "run", **CENTRAL)
+    observations, _ = Signal().reset(seed=0)
+    assert list(pixelpg.load(run).act({"listener_0": observations["listener_0"]})) == ["listener_0"]
+    exported = export(run, tmp_path / "roles.onnx")
+    assert set(exported.inputs) == {"speaker.observation", "listener.observation"}
 
 
 def test_two_roles_agree_on_a_signal_unless_the_speaker_is_frozen(tmp_path):

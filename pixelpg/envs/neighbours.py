@@ -1,4 +1,5 @@
-"""Fingerprints, and observations and rewards shared over a graph (Chu et al. 2019)."""
+"""What agents get from each other: fingerprints, observations and rewards shared over a graph
+(Chu et al. 2019), and everyone's observations for a central critic (Yu et al. 2022)."""
 
 from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any
@@ -57,7 +58,7 @@ def link_teams(teams: dict[str, Team], graph: Graph, kinds: Sequence[str]) -> di
         if kind == "fingerprints":
             sizes = [options - 1 for options in team.actions.choices]
         else:
-            sizes = [spec.shape[0] for spec in team.inputs if spec.kind == "vector"]
+            sizes = _vector_sizes(team)
         if not sizes:
             setting, need = NEEDS[kind]
             raise InputError(
@@ -71,21 +72,31 @@ def link_teams(teams: dict[str, Team], graph: Graph, kinds: Sequence[str]) -> di
         for kind in kinds:
             size = max(sum(offers(agents[o], kind) for o in graph.get(a, ())) for a in team.agents)
             if size:
-                inputs.append(
-                    Vector.model_validate({"kind": kind, "path": (), "source_shape": [size]})
-                )
+                inputs.append(_extra_input(kind, size))
         linked[name] = team.model_copy(update={"inputs": tuple(inputs)})
     return linked
 
 
+def inform_critics(teams: dict[str, Team], names: Collection[str]) -> dict[str, Team]:
+    """Give the named teams a last input: the vector observations of every other agent."""
+    total = sum(len(team.agents) * sum(_vector_sizes(team)) for team in teams.values())
+    informed = dict(teams)
+    for name in names:
+        if size := total - sum(_vector_sizes(teams[name])):
+            inputs = (*teams[name].inputs, _extra_input("others", size))
+            informed[name] = teams[name].model_copy(update={"inputs": inputs})
+    return informed
+
+
 class Neighbourhood:
-    """Fills the inputs that `link_teams` added, in the graph's order and padded with zeros."""
+    """Fills the inputs that were added above. Neighbours' are in the graph's order, and padded."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._teams = layout.agents
         self._sizes = {agent: team.actions.choices for agent, team in self._teams.items()}
         self._fingerprints: dict[str, np.ndarray] = {}
+        self._informed = [a for a, team in self._teams.items() if team.inputs != team.actor_inputs]
 
     def reset(self) -> None:
         if self._layout.neighbours:
@@ -103,16 +114,25 @@ class Neighbourhood:
                 if spec.kind == "fingerprints":
                     parts = [self._fingerprints[other] for other in others]
                 elif spec.kind == "neighbours":
-                    parts = [
-                        self._layout.spatial_discount * value
-                        for other in others
-                        for own, value in zip(self._teams[other].inputs, inputs[other], strict=True)
-                        if own.kind == "vector"
-                    ]
+                    discount = self._layout.spatial_discount
+                    parts = [discount * value for value in self._vectors(others, inputs)]
                 else:
                     continue
                 padding = np.zeros(spec.shape[0] - sum(map(len, parts)))
                 inputs[agent][index] = np.concatenate([*parts, padding], dtype=np.float32)
+        for agent in self._informed:
+            everyone_else = [other for other in self._teams if other != agent]
+            inputs[agent][-1] = np.concatenate(self._vectors(everyone_else, inputs))
+
+    def _vectors(
+        self, agents: Sequence[str], inputs: dict[str, list[np.ndarray]]
+    ) -> list[np.ndarray]:
+        return [
+            value
+            for agent in agents
+            for spec, value in zip(self._teams[agent].inputs, inputs[agent], strict=True)
+            if spec.kind == "vector"
+        ]
 
 
 def reward_weights(layout: Layout) -> np.ndarray:
@@ -123,3 +143,11 @@ def reward_weights(layout: Layout) -> np.ndarray:
     linked = np.array([[b in layout.neighbours.get(a, ()) for b in agents] for a in agents])
     hops = shortest_path(linked, unweighted=True)
     return np.where(np.isfinite(hops), layout.spatial_discount**hops, 0.0)
+
+
+def _vector_sizes(team: Team) -> list[int]:
+    return [spec.shape[0] for spec in team.inputs if spec.kind == "vector"]
+
+
+def _extra_input(kind: str, size: int) -> Vector:
+    return Vector.model_validate({"kind": kind, "path": (), "source_shape": [size]})

@@ -16,12 +16,12 @@ from pixelpg.envs import readymade
 from pixelpg.envs.actions import ActionCodec, describe_actions
 from pixelpg.envs.faults import blame
 from pixelpg.envs.games import Game, Outcome, TeamGame, as_game, close_quietly
-from pixelpg.envs.neighbours import checked_graph, graph_of, link_teams
+from pixelpg.envs.neighbours import checked_graph, graph_of, inform_critics, link_teams
 from pixelpg.envs.observations import MASK_KEY, describe_inputs, offers_inputs
 from pixelpg.envs.slots import SEED_HALF
 from pixelpg.envs.source import Source
 from pixelpg.errors import InputError, suggest
-from pixelpg.settings import Config
+from pixelpg.settings import Config, LearnerSettings
 from pixelpg.specs import SOLO, Layout, Team
 
 TIMED_STEPS = 5
@@ -80,11 +80,12 @@ def lay_out(found: Survey, config: Config) -> tuple[Layout, list[str]]:
         )
     links = config.neighbours
     kinds = ["neighbours"] * links.observations + ["fingerprints"] * links.fingerprints
+    central = [name for name in teams if _has_central_critic(config.for_team(name))]
     if not (kinds or links.rewards):
-        return Layout(teams=teams, multi_agent=found.multi_agent), notes
+        return Layout(teams=inform_critics(teams, central), multi_agent=found.multi_agent), notes
     graph = checked_graph(links.graph or found.neighbours, found.spaces)
     layout = Layout(
-        teams=link_teams(teams, graph, kinds),
+        teams=inform_critics(link_teams(teams, graph, kinds), central),
         multi_agent=True,
         neighbours=graph,
         spatial_discount=links.discount,
@@ -108,6 +109,10 @@ def check_fit(layout: Layout, found: Survey, name: str) -> None:
             raise InputError(
                 f"the observations of {name}, {observations}, aren't the policy's. {fix}"
             )
+
+
+def _has_central_critic(settings: LearnerSettings) -> bool:
+    return settings.learn.central_critic and settings.model.separate_critic
 
 
 def _group(found: Survey, config: Config) -> dict[str, tuple[str, ...]]:

@@ -64,7 +64,7 @@ class Policy(nn.Module):
                 "raise frames.stack or use ppo, a2c or reinforce."
             )
         self.normalizers = nn.ModuleList(_normalizer(spec, model) for spec in team.inputs)
-        self.actor = Tower(team.inputs, model)
+        self.actor = Tower(team.actor_inputs, model)
         self.critic = Tower(team.inputs, model) if model.separate_critic else None
         self._options = self._choices[0] * self._choices[1]
         width = self.actor.width
@@ -81,7 +81,8 @@ class Policy(nn.Module):
         pairs = zip(self.normalizers, seen.inputs, strict=True)
         inputs = [normalizer(x.flatten(0, 1)) for normalizer, x in pairs]
         split = self.actor.core.carry_size
-        features, carry = self.actor(inputs, seen.first, seen.carry[0, :, :split])
+        own = inputs[: len(self.actor.branches)]
+        features, carry = self.actor(own, seen.first, seen.carry[0, :, :split])
         critic_features = features
         if self.critic:
             critic_features, critic_carry = self.critic(
@@ -109,6 +110,15 @@ class Policy(nn.Module):
         action = distribution.sample(noise)
         value = self.value_scale.from_units(value)
         return Acted(action, distribution.log_prob(action), distribution, value), carry
+
+    def refitted(self, team: Team) -> "Policy":
+        """A copy that acts the same, for a team whose critic has other inputs and starts anew."""
+        policy = Policy(team, self.design)
+        stale: tuple[str, ...] = ("critic.", "value_head.") if self.critic else ()
+        stale += (f"normalizers.{len(team.actor_inputs)}.",)
+        kept = {name: x for name, x in self.state_dict().items() if not name.startswith(stale)}
+        policy.load_state_dict(kept, strict=False)
+        return policy
 
     def draw_noise(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
         return distributions.draw_noise(rng, shape, self._options, self._dimensions)

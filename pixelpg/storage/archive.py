@@ -17,7 +17,7 @@ from pixelpg.errors import InputError
 from pixelpg.storage.files import replacing
 from pixelpg.types import State
 
-VERSIONS = {"policy": 1, "checkpoint": 1}
+VERSIONS = {"policy": 2, "checkpoint": 2}
 
 
 class Damaged(InputError):

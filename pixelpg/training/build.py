@@ -94,7 +94,7 @@ def _loaded(config: Config, name: str, team: Team) -> Policy:
     if name not in saved.policies and len(saved.policies) > 1:
         raise InputError(f"{own.load} has no team {name!r}; its teams are {list(saved.policies)}.")
     policy = saved.policies.get(name) or next(iter(saved.policies.values()))
-    if (policy.team.inputs, policy.team.actions) != (team.inputs, team.actions):
+    if (policy.team.actor_inputs, policy.team.actions) != (team.actor_inputs, team.actions):
         raise InputError(
             f"the policy in {own.load} has other observations or actions than team {name!r}. "
             "Use the same environment, frames and neighbours settings."
@@ -104,5 +104,7 @@ def _loaded(config: Config, name: str, team: Team) -> Policy:
             f"dqn and the other algorithms can't train each other's policies, and {own.load} is "
             f"of the other kind. Change --algo, or set teams.{name}.frozen=true."
         )
+    if policy.team.inputs != team.inputs:
+        return policy.refitted(team)
     policy.team = team
     return policy

@@ -13,6 +13,7 @@ import torch
 
 from pixelpg import __version__
 from pixelpg.errors import InputError, RunError, require
+from pixelpg.nets.policy import Policy
 from pixelpg.offline.export.check import check_against_agent
 from pixelpg.offline.export.graph import AgentGraph
 from pixelpg.offline.outputs import checked_file, make_folder
@@ -41,7 +42,7 @@ def export(run: PathLike, out: PathLike, trust: bool = False) -> Exported:
             "these agents see their neighbours' observations or fingerprints, which an exported "
             "file can't pass between them. Use pixelpg.load(RUN) instead."
         )
-    graph = AgentGraph(saved.policies).eval()
+    graph = AgentGraph({name: _acting_alone(each) for name, each in saved.policies.items()}).eval()
     model = _convert(graph)
     session = runtime.InferenceSession(model.SerializeToString(), None, ["CPUExecutionProvider"])
     gap = check_against_agent(session, graph)
@@ -62,6 +63,15 @@ def export(run: PathLike, out: PathLike, trust: bool = False) -> Exported:
         for port in team.ports
     }
     return Exported(path, inputs, [each.name for each in model.graph.output], gap)
+
+
+def _acting_alone(policy: Policy) -> Policy:
+    """The file holds no critic, so it needn't be given what only a central one reads."""
+    team = policy.team
+    if team.inputs == team.actor_inputs:
+        return policy
+    with torch.random.fork_rng([]):
+        return policy.refitted(team.model_copy(update={"inputs": team.actor_inputs}))
 
 
 def _convert(graph: AgentGraph) -> Any:
