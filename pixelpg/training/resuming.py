@@ -45,11 +45,12 @@ def restore(trainer: Trainer, state: State) -> bool:
     """Returns whether the run goes on exactly as it would have."""
     try:
         for name, policy in trainer.policies.items():
-            learns = trainer.trainees[name].learner is not None
-            if learns and policy.design.q_values != (trainer.plan.config.algo == "dqn"):
+            trainee = trainer.trainees[name]
+            if trainee.learner and policy.design.q_values != (trainer.plan.config.algo == "dqn"):
                 raise ValueError("it was trained by another algorithm")
             # Making a learner may have reset what it schedules, such as DQN's epsilon.
-            policy.load_state_dict(state["teams"][name]["weights"])
+            for each in (policy, trainee.published):
+                each.load_state_dict(state["teams"][name]["weights"])
         return trainer.load_state_dict(state)
     except RunError:
         raise

@@ -27,3 +27,12 @@ def test_the_saved_policy_moves_more_smoothly_and_training_is_unchanged(tmp_path
     assert smooth[-20:].diff(dim=0).norm() < 0.8 * raw[-20:].diff(dim=0).norm()
     assert (raw.min(0).values <= smooth[-1]).all() and (smooth[-1] <= raw.max(0).values).all()
     assert torch.equal(head(averaged.path), smooth[-1])
+
+
+def test_resuming_a_finished_run_leaves_its_averaged_policy_as_it_was(tmp_path):
+    config = SETTINGS | {"learn.average": 100, "dqn": {"warmup": 8, "batch": 8, "replay": 100}}
+    run = pixelpg.train("CartPole-v1", "dqn", steps=40, config=config, out=tmp_path / "run")
+    before = load_policy(run).policies["agent"].state_dict()
+    pixelpg.resume(run)
+    assert before["epsilon"] < 0.1
+    torch.testing.assert_close(load_policy(run).policies["agent"].state_dict(), before)
