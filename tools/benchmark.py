@@ -16,7 +16,7 @@ from statistics import fmean, median
 from typing import Any
 
 from bench.chart import draw
-from bench.limits import gradient_costs, machine_limit
+from bench.limits import emulator_megabytes, gradient_costs, machine_limit
 from bench.measure import ROOT, Measured, describe_machine, run_peer, run_pixelpg
 
 RESULTS = ROOT / "data" / "benchmark.json"
@@ -117,8 +117,8 @@ def recipe(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]
 
 
 def memory(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
-    """Peak memory with ten times the environments, beside the size of the rollout's frames."""
-    results = {}
+    """Peak memory with ten times the environments, beside the rollout and the emulators."""
+    results: dict[str, Any] = {"added_emulators_mb": emulator_megabytes(160 - 16)}
     for count in (16, 160):
         settings = [f"--set=env.count={count}", "--set=learn.rollout_steps=64"]
         run = run_pixelpg(PONG, *settings, "--steps", count * 64 * 2, *CPU)

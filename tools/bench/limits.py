@@ -7,6 +7,7 @@ import timeit
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 import torch.distributed as dist
 from torch.utils.flop_counter import FlopCounterMode
@@ -43,6 +44,17 @@ def machine_limit() -> dict[str, float]:
         "emulator_steps_per_second": round(emulator),
         "steps_per_second": round(1 / (work / flops + 1 / emulator)),
     }
+
+
+def emulator_megabytes(count: int) -> int:
+    """The resident memory of so many emulators alone, which any trainer has to hold."""
+    from ale_py.vector_env import AtariVectorEnv
+
+    before = psutil.Process().memory_info().rss
+    games = AtariVectorEnv("pong", count)
+    games.reset(seed=0)
+    games.step(np.zeros(count, int))
+    return round((psutil.Process().memory_info().rss - before) / 1e6)
 
 
 def gradient_costs() -> dict[str, Any]:
