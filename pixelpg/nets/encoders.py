@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.backends.cpu import get_cpu_capability
 
 from pixelpg.errors import InputError, suggest
 from pixelpg.imports import import_reference, names_code
@@ -13,6 +14,8 @@ from pixelpg.settings import ModelSettings
 
 Shape = tuple[int, int, int]  # channels, height, width
 MIN_SIDE = 36  # of the picture, below which the strided convolutions leave nothing
+ONEDNN_PAYS = torch.backends.mkldnn.is_available() and get_cpu_capability() == "AVX512"
+ONEDNN_ROWS = 64
 
 
 def orthogonal(module: nn.Module, gain: float = math.sqrt(2)) -> nn.Module:
@@ -29,6 +32,16 @@ class FlattenChannelsLast(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return x.permute(0, 2, 3, 1).flatten(1)
+
+
+class WideLinear(nn.Linear):
+    """Large batches learn through oneDNN: torch's usual library leaves AMD's AVX-512 half idle."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        learning = x.requires_grad and x.is_cpu and x.dtype == torch.float32
+        if ONEDNN_PAYS and learning and not torch.compiler.is_compiling() and len(x) >= ONEDNN_ROWS:
+            return super().forward(x.to_mkldnn()).to_dense()
+        return super().forward(x)
 
 
 class Residual(nn.Module):
@@ -142,7 +155,7 @@ def _with_dense(
     layers: list[nn.Module], shape: Shape, width: int, bias: bool = True
 ) -> nn.Sequential:
     encoder = nn.Sequential(*layers, FlattenChannelsLast())
-    return encoder.append(nn.Linear(_output_shape(encoder, shape)[0], width, bias))
+    return encoder.append(WideLinear(_output_shape(encoder, shape)[0], width, bias))
 
 
 @torch.no_grad()

@@ -71,7 +71,12 @@ class Collector:
         self._rollouts: dict[str, Rollout] = {}
         self._allocate(steps + 1 if steps else FIRST_EPISODE_ROWS)
         self._started = False
-        self._threads = single_core_threads(len(groups)) if len(groups) > 1 else None
+        self._threads = None
+        if len(groups) > 1:
+            self._threads = single_core_threads(len(groups))
+            for lane in self._lanes:
+                for tape in lane.tapes.values():
+                    tape.trace()
 
     def first_rows(self) -> dict[str, Rollout]:
         """Start the episodes if they haven't begun, and return the rows on which acting starts."""

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from pixelpg.backend.runtime import Runtime
+from pixelpg.backend.tracing import traced
 from pixelpg.backend.trees import copy_into, tree_map
+from pixelpg.imports import names_code
 from pixelpg.learning.batches import Rollout
 from pixelpg.maths.distributions import Distribution
 from pixelpg.nets.policy import Acted, Policy, Seen
@@ -44,12 +46,19 @@ def acting_function(policy: Policy) -> Callable[[Seen, Tensor], tuple[Acted, Ten
 
 class Tape:
     def __init__(self, policy: Policy, rollout: Rollout, runtime: Runtime) -> None:
-        self.rollout = rollout
+        self.rollout, self._policy = rollout, policy
         self._act = runtime.accelerate(acting_function(policy), "acting")
         self._width, self._mask_shape = policy.team.actions.width, policy.team.actions.mask_shape
         self._pinned: Any = None
         if runtime.device.type == "cuda":
             self._pinned = tree_map(lambda x: x.cpu().pin_memory(), self._places(1))
+
+    def trace(self) -> None:
+        """For a tape that acts beside others, whose threads would else queue for the GIL."""
+        if not names_code(self._policy.design.model.encoder):  # a user's may branch on values
+            seen = tree_map(lambda x: x[:1], self.rollout.seen)
+            noise = self._policy.draw_noise(np.random.default_rng(0), *seen.first.shape)
+            self._act = traced(self._act, self._policy, seen, torch.from_numpy(noise))
 
     def arrive(self, t: int, rows: Rows) -> None:
         """Write row `t`, and the outcome of the row before it."""

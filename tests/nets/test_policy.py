@@ -112,3 +112,16 @@ def test_values_go_to_the_critics_units_and_back(enabled, expected):
     scale.update(moment_sums(returns, torch.ones(2)))
     assert scale.to_units(returns).tolist() == expected
     assert scale.from_units(scale.to_units(returns)).tolist() == [10, 30]
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("name", ["fast", "classic"])
+def test_large_batches_get_the_same_gradient_through_onednn(name, monkeypatch):
+    encoder, _ = make_encoder(ModelSettings(encoder=name, width=16), (1, 36, 36))
+    pictures = torch.randn(64, 1, 36, 36, generator=torch.Generator().manual_seed(0))
+
+    def gradients(onednn):
+        monkeypatch.setattr("pixelpg.nets.encoders.ONEDNN_PAYS", onednn)
+        return torch.autograd.grad(encoder(pictures).square().mean(), list(encoder.parameters()))
+
+    torch.testing.assert_close(gradients(True), gradients(False), rtol=1e-3, atol=1e-5)
