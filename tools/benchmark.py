@@ -9,7 +9,6 @@ import json
 import sys
 import tempfile
 import time
-import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean, median
@@ -108,10 +107,7 @@ def recipe(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]
     """The peer with our batch sizes, network and rates, for as long as we need to reach 18."""
     if "pong" not in saved:
         sys.exit("Run the `pong` part first: this one takes its time from it.")
-    with tempfile.TemporaryDirectory() as scratch:
-        run_pixelpg(PONG, "--stop-at", -21, *CPU, out=Path(scratch, "run"))
-        config = tomllib.loads(Path(scratch, "run", "config.toml").read_text())
-    run = run_peer(PEER, PONG, seconds=saved["pong"]["median_seconds"], recipe=config)
+    run = run_peer(PEER, PONG, seconds=saved["pong"]["median_seconds"], recipe=atari_defaults())
     speed = round(run.steps_per_second)
     return {**run.lines[-1], "steps_per_second": speed, "curve": run.curve(50)}
 
@@ -119,10 +115,11 @@ def recipe(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]
 def memory(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
     """Peak memory with ten times the environments, beside the rollout and the emulators."""
     results: dict[str, Any] = {"added_emulators_mb": emulator_megabytes(160 - 16)}
+    config = atari_defaults()
+    rows, picture = config["learn"]["rollout_steps"], config["frames"]
     for count in (16, 160):
-        settings = [f"--set=env.count={count}", "--set=learn.rollout_steps=64"]
-        run = run_pixelpg(PONG, *settings, "--steps", count * 64 * 2, *CPU)
-        frames = count * 65 * 84 * 84 * 4 / 1e6
+        run = run_pixelpg(PONG, f"--set=env.count={count}", "--steps", count * rows * 2, *CPU)
+        frames = count * (rows + 1) * picture["size"] ** 2 * picture["stack"] / 1e6
         results[str(count)] = {"peak_mb": round(max(run.megabytes)), "rollout_mb": round(frames)}
     return results
 
@@ -153,6 +150,12 @@ def slingshot(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, A
             figures = {"seconds": round(run.seconds), "score": round(report["mean"], 3)}
             results[name].append({"seed": seed, "steps": run.lines[-1]["step"], **figures})
     return results
+
+
+def atari_defaults() -> dict[str, Any]:
+    from pixelpg.config.resolving import resolve
+
+    return resolve({}, "atari").model_dump(mode="json")
 
 
 def mean_of_last_episodes(lines: list[dict[str, Any]], count: int) -> float:

@@ -1,4 +1,4 @@
-"""From what the user asked for to a full config and layout. This doesn't load torch."""
+"""From what the user asked for to a full config and layout."""
 
 from dataclasses import dataclass
 
@@ -29,7 +29,9 @@ def make_plan(user: Layer, env: EnvLike = None) -> Plan:
 
 def plan_for(user: Layer, source: Source, found: Survey) -> Plan:
     kind = "pixels" if has_pictures(lay_out(found, validate(user))[0]) else "vector"
-    config = resolve(user, "atari" if source.atari and kind == "pixels" else kind)
+    if source.atari and kind == "pixels":
+        kind, user = "atari", merge(_loaded_frame_size(validate(user)), user)
+    config = resolve(user, kind)
     if found.vector_count or source.single:
         env = config.env.model_copy(update={"count": found.vector_count or 1})
         config = config.model_copy(update={"env": env})
@@ -44,6 +46,19 @@ def plan_for(user: Layer, source: Source, found: Survey) -> Plan:
             "every team is frozen, so nothing would learn. Use `pixelpg eval` instead."
         )
     return Plan(config, Source(config.env, source.given), found, layout, notes)
+
+
+def _loaded_frame_size(asked: Config) -> Layer:
+    """Atari's recipes differ in frame size, so a policy that is loaded brings its own."""
+    for name, team in asked.teams.items():
+        if team.load and "size" not in asked.frames.model_fields_set:
+            from pixelpg.storage.policies import load_policy  # here, as it loads torch
+
+            trust = asked.for_team(name).model.encoder
+            saved = load_policy(team.load, trust).layout.teams.values()
+            for picture in (spec for t in saved for spec in t.inputs if spec.kind == "picture"):
+                return {"frames": {"size": picture.size[0]}}
+    return {}
 
 
 def has_pictures(layout: Layout) -> bool:

@@ -35,7 +35,7 @@ def stable_baselines(env: str, device: str, seed: int, tick: Tick, options: dict
         def _on_step(self) -> bool:
             return self.going
 
-    count, total = 8, 10_000_000
+    count, total, wrapper = 8, 10_000_000, None
     settings: dict[str, Any] = {
         "n_steps": 128,
         "batch_size": 256,
@@ -47,10 +47,13 @@ def stable_baselines(env: str, device: str, seed: int, tick: Tick, options: dict
     }
     if recipe := options.get("recipe"):
         count, total, settings = recipe["env"]["count"], recipe["steps"], _like_ours(recipe)
+        wrapper = {"screen_size": recipe["frames"]["size"]}
     kind = vec_env.SubprocVecEnv if options.get("processes") else vec_env.DummyVecEnv
     arguments = {"start_method": "fork"} if options.get("processes") else None
     make = env_util.make_atari_env if is_atari(env) else env_util.make_vec_env
-    envs = make(env, count, seed, vec_env_cls=kind, vec_env_kwargs=arguments)
+    envs = make(
+        env, count, seed, vec_env_cls=kind, vec_env_kwargs=arguments, wrapper_kwargs=wrapper
+    )
     envs = vec_env.VecFrameStack(envs, 4) if is_atari(env) else envs
     PPO("CnnPolicy", envs, device=device, seed=seed, **settings).learn(total, Report())
     envs.close()
