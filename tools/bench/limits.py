@@ -27,7 +27,11 @@ def machine_limit() -> dict[str, float]:
     from ale_py.vector_env import AtariVectorEnv
 
     matrix = torch.randn(1024, 1024)
-    flops = 2 * 1024**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=50))
+    products = [lambda: matrix @ matrix]
+    if torch.backends.mkldnn.is_available():  # twice as fast on AMD's AVX-512
+        blocked = matrix.to_mkldnn()
+        products.append(lambda: torch.nn.functional.linear(blocked, blocked))
+    flops = 2 * 1024**3 / min(min(timeit.repeat(each, number=1, repeat=50)) for each in products)
     encoder = nature((4, 84, 84))
     with FlopCounterMode(display=False) as counter:
         features = encoder(torch.zeros(1, 4, 84, 84))
