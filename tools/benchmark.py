@@ -1,7 +1,7 @@
 """Measure pixelpg beside Stable-Baselines3 on the CPU: python tools/benchmark.py [PART...]
 
 Each part adds its results to data/benchmark.json. With no part, all of them run, which takes
-about three hours on two cores. Leave the machine otherwise idle.
+about an hour and a half on two cores. Leave the machine otherwise idle.
 """
 
 import argparse
@@ -85,8 +85,9 @@ def scores(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]
         out = options.keep and options.keep / f"{env.replace('/', '-')}-{seed}"
         resumed = bool(out and out.exists())
         run = run_pixelpg(env, *flags, out=out, resume=resumed)
-        tenth = len(run.megabytes) // 10
-        memory = [round(max(run.megabytes[i * tenth :][:tenth])) for i in (1, 9)]
+        training = run.megabytes[:-20]  # as the process exits, it adds 100 MB for an instant
+        tenth = len(training) // 10
+        memory = [round(max(training[i * tenth :][:tenth])) for i in (1, 9)]
         return {
             "steps": run.lines[-1]["step"],
             "mean_of_20": round(run.lines[-1]["score"], 1),
