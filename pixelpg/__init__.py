@@ -11,10 +11,10 @@ import gymnasium
 from pixelpg.errors import InputError, PixelpgError, RunError
 
 if TYPE_CHECKING:
+    from pixelpg.agent import Agent, load
+    from pixelpg.evaluation.evaluate import Report, evaluate
     from pixelpg.maths.returns import discounted_returns
-    from pixelpg.offline.evaluate import Report, evaluate
-    from pixelpg.offline.record import record
-    from pixelpg.play.agent import Agent, load
+    from pixelpg.recording.record import record
     from pixelpg.training.api import Run, resume, train
     from pixelpg.training.online import OnlineAgent
 
@@ -37,12 +37,12 @@ __all__ = [
 
 # Imported on first use, so that `import pixelpg` doesn't load torch.
 _HOMES = {
-    "Agent": "play.agent",
-    "load": "play.agent",
+    "Agent": "agent",
+    "load": "agent",
     "discounted_returns": "maths.returns",
-    "Report": "offline.evaluate",
-    "evaluate": "offline.evaluate",
-    "record": "offline.record",
+    "Report": "evaluation.evaluate",
+    "evaluate": "evaluation.evaluate",
+    "record": "recording.record",
     "Run": "training.api",
     "resume": "training.api",
     "train": "training.api",
@@ -60,4 +60,4 @@ def __dir__() -> list[str]:
     return [*__all__, "__version__"]
 
 
-gymnasium.register("pixelpg/Slingshot-v0", "pixelpg.envs.slingshot.env:SlingshotEnv")
+gymnasium.register("pixelpg/Slingshot-v0", "pixelpg.games.slingshot.env:SlingshotEnv")

@@ -43,6 +43,28 @@ class Untrusted(InputError):
         return f"{self.reason} If you trust the run, {again}pass trust=True."
 
 
+class EnvFault(InputError):
+    """A value from an environment that can't be used.
+
+    It is bad input where the user passed the value in; `blame` makes it a failure of the run.
+    """
+
+
+@contextlib.contextmanager
+def blame(env: object, step: int) -> Iterator[None]:
+    """Name the environment and its step in whatever goes wrong inside."""
+    try:
+        yield
+    except EnvFault as fault:
+        raise RunError(f"environment {env}, step {step}: {fault}") from None
+    except RunError:
+        raise
+    except (Exception, SystemExit) as error:  # an environment's exit() must not pass for success
+        raise RunError(
+            f"environment {env}, step {step}: it raised {type(error).__name__}: {error}"
+        ) from error
+
+
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         report("warning", record.getMessage())

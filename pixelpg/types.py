@@ -17,7 +17,7 @@ State = dict[str, Any]  # nested dicts and lists of tensors, arrays and plain va
 class Rows(NamedTuple):
     """One team's next row of each column, with the outcome of the row before it."""
 
-    inputs: tuple[np.ndarray, ...]
+    obs: tuple[np.ndarray, ...]
     mask: np.ndarray
     first: np.ndarray
     live: np.ndarray
@@ -35,7 +35,7 @@ class Episode(NamedTuple):
     truncated: bool
 
 
-class Arrival(NamedTuple):
+class TimeStep(NamedTuple):
     """What a reset or a step brings back."""
 
     teams: dict[str, Rows]
@@ -55,15 +55,15 @@ class Envs(Protocol):
 
     count: int
 
-    def reset(self, seeds: Sequence[int | None]) -> Arrival:
+    def reset(self, seeds: Sequence[int | None]) -> TimeStep:
         """Start an episode in each environment; one with no seed stays idle."""
 
-    def step(self, decisions: dict[str, Decision]) -> Arrival: ...
+    def step(self, decisions: dict[str, Decision]) -> TimeStep: ...
 
     def snapshot(self) -> list[State] | None:
         """What `restore` needs, or None if these environments can't be restored."""
 
-    def restore(self, snapshot: list[State]) -> Arrival | None:
+    def restore(self, snapshot: list[State]) -> TimeStep | None:
         """Return to a snapshot and give its rows, or None if that didn't work."""
 
     def close(self) -> None: ...

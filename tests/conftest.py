@@ -8,6 +8,8 @@ os.environ["SDL_VIDEODRIVER"] = "dummy"
 import pytest
 from hypothesis import settings
 
+pytest_plugins = ["tests.saved_runs"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

@@ -13,9 +13,9 @@ from pixelpg import errors
 from pixelpg.cli.main import app
 from pixelpg.config.reading import preset_names
 from pixelpg.config.resolving import setting_names
+from pixelpg.config.settings import TeamSettings
 from pixelpg.nets.encoders import ENCODERS
-from pixelpg.settings import TeamSettings
-from tools import settings_docs
+from tools.checks import settings_docs
 
 CLASSES = "Agent InputError OnlineAgent PixelpgError Report Run RunError"
 CALLS = {
@@ -108,14 +108,14 @@ def test_the_config_keys_presets_and_encoders():
 
 def test_the_settings_page_is_up_to_date():
     written = settings_docs.PAGE.read_text("utf-8")
-    assert written == settings_docs.page(), "run python tools/settings_docs.py"
+    assert written == settings_docs.page(), "run python tools/checks/settings_docs.py"
 
 
 def test_importing_registers_slingshot_and_loads_no_torch():
     script = "import sys, gymnasium, pixelpg; gymnasium.make('pixelpg/Slingshot-v0').reset()"
     script += "; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "pixelpg.envs.slingshot.env" in loaded and "torch" not in loaded
+    assert "pixelpg.games.slingshot.env" in loaded and "torch" not in loaded
 
 
 def test_a_missing_extra_names_the_command_that_suits_the_install(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from bench.measure import ROOT, Measured, describe_machine, run_peer
+from benchmarks.measure import ROOT, Measured, describe_machine, run_peer
 
 sys.path.insert(0, str(ROOT))
 

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from pixelpg.backend.runtime import Runtime
+from pixelpg.config.settings import LearnerSettings
 from pixelpg.learning.batches import Batch, Rollout, to_batch
 from pixelpg.learning.optimiser import Optimiser, Terms
 from pixelpg.learning.schedules import Scheduled
@@ -10,7 +11,6 @@ from pixelpg.learning.targets import explained_variance, global_sums, returns_of
 from pixelpg.maths import losses
 from pixelpg.maths.returns import standardize
 from pixelpg.nets.policy import Policy
-from pixelpg.settings import LearnerSettings
 
 
 class A2c:
@@ -38,7 +38,7 @@ class A2c:
 
     def loss(self, batch: Batch) -> Terms:
         advantage, target = batch.targets
-        distribution, value, *_ = self.policy(batch.seen)
+        distribution, value, *_ = self.policy(batch.inputs)
         policy_loss = -distribution.log_prob(batch.action) * advantage
         value_loss = losses.value_loss(value, target)
         entropy = distribution.entropy()

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pixelpg.backend.runtime import Runtime
+from pixelpg.config.settings import LearnerSettings
 from pixelpg.learning.batches import Batch, Rollout
 from pixelpg.learning.optimiser import Optimiser, Terms
 from pixelpg.learning.replay import Replay
@@ -14,7 +15,6 @@ from pixelpg.learning.schedules import value_at
 from pixelpg.maths.distributions import best_legal
 from pixelpg.maths.returns import lambda_returns, moment_sums
 from pixelpg.nets.policy import Policy
-from pixelpg.settings import LearnerSettings
 from pixelpg.types import State
 
 
@@ -59,7 +59,7 @@ class Dqn:
         live, action, reward, terminated = self.replay.window(time, column)
         # The return needs one value: at the window's end, or at the row where a time limit cut it.
         reach = 1 + live[1:-1].long().cumprod(0).sum(0)
-        later = self.replay.seen(time + reach, column)
+        later = self.replay.inputs(time + reach, column)
         output = self.target(later)
         value = output.value
         if self.dqn.double and self.target is not self.policy:
@@ -69,11 +69,11 @@ class Dqn:
         returns = lambda_returns(
             reward, terminated, live, value.expand_as(reward), self.learn.gamma, 1.0
         )
-        return Batch(self.replay.seen(time, column), live[:1], action[:1], (returns[:1],))
+        return Batch(self.replay.inputs(time, column), live[:1], action[:1], (returns[:1],))
 
     def loss(self, batch: Batch) -> Terms:
         (target,) = batch.targets
-        q = self.policy(batch.seen).scores.gather(-1, batch.action.long()[..., None])[..., 0, 0]
+        q = self.policy(batch.inputs).scores.gather(-1, batch.action.long()[..., None])[..., 0, 0]
         measure = functional.huber_loss if self.dqn.loss == "huber" else functional.mse_loss
         unit = self.policy.value_scale.deviation
         return {

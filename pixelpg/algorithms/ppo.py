@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from pixelpg.backend.runtime import Runtime
+from pixelpg.config.settings import LearnerSettings
 from pixelpg.learning.batches import Batch, Rollout, shuffled, to_batch
 from pixelpg.learning.optimiser import Optimiser, Terms
 from pixelpg.learning.schedules import Scheduled
@@ -10,7 +11,6 @@ from pixelpg.learning.targets import explained_variance, global_sums, returns_of
 from pixelpg.maths import losses
 from pixelpg.maths.returns import standardize
 from pixelpg.nets.policy import Policy
-from pixelpg.settings import LearnerSettings
 
 
 class Ppo:
@@ -57,7 +57,7 @@ class Ppo:
 
     def loss(self, batch: Batch) -> Terms:
         old_log_prob, advantage, target, old_value = batch.targets
-        distribution, value, *_ = self.policy(batch.seen)
+        distribution, value, *_ = self.policy(batch.inputs)
         # The clamp only stops an overflow; any ratio so far out is clipped or hopeless.
         log_ratio = (distribution.log_prob(batch.action) - old_log_prob).clamp(max=20)
         ratio = log_ratio.exp()

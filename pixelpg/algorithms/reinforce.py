@@ -5,6 +5,7 @@ from torch import Tensor
 
 from pixelpg.backend.runtime import Runtime
 from pixelpg.backend.trees import copy_into, tree_map
+from pixelpg.config.settings import LearnerSettings
 from pixelpg.learning.batches import Batch, Rollout, chunks, to_batch, without_idle_columns
 from pixelpg.learning.optimiser import Optimiser, Terms
 from pixelpg.learning.schedules import Scheduled
@@ -13,7 +14,6 @@ from pixelpg.maths import losses
 from pixelpg.maths.distributions import Distribution
 from pixelpg.maths.returns import lambda_returns, moment_sums, standardize
 from pixelpg.nets.policy import Policy
-from pixelpg.settings import LearnerSettings
 
 
 class Reinforce:
@@ -63,7 +63,7 @@ class Reinforce:
 
     def loss(self, batch: Batch) -> Terms:
         weight, target, *_ = batch.targets
-        distribution, value, *_ = self.policy(batch.seen)
+        distribution, value, *_ = self.policy(batch.inputs)
         policy_loss = -distribution.log_prob(batch.action) * weight
         entropy = distribution.entropy()
         loss = self.learn.policy_weight * policy_loss - self.entropy_weight.tensor * entropy
@@ -77,7 +77,7 @@ class Reinforce:
         """The exact mean KL from the policy that played the batch, over all workers."""
         sums = torch.zeros(2, device=self.runtime.device)
         for chunk in chunks(batch, self.chunk):
-            kl = Distribution(*chunk.targets[2:]).kl(self.policy(chunk.seen).distribution)
+            kl = Distribution(*chunk.targets[2:]).kl(self.policy(chunk.inputs).distribution)
             sums += torch.stack([kl.where(chunk.live, 0).sum(), chunk.live.sum()])
         total, rows = self.runtime.ranks.sum(sums).tolist()
         return total / max(rows, 1)

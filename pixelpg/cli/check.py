@@ -11,8 +11,8 @@ from typer import Argument, Option
 from pixelpg.cli.training import ENV_HELP, Assignments
 from pixelpg.config.reading import parse_assignments
 from pixelpg.envs.backends import choose_backend, open_envs
-from pixelpg.envs.slots import Rules
-from pixelpg.envs.trial import Trial, input_name, try_out
+from pixelpg.envs.random_play import RandomPlay, input_name, play_randomly
+from pixelpg.envs.runner import EpisodeRules
 from pixelpg.errors import InputError, log
 from pixelpg.specs import Input, Picture
 from pixelpg.storage.files import write_atomically
@@ -34,7 +34,7 @@ def check(
     ] = Path("pixelpg-check.png"),
 ) -> None:
     """Step an environment briefly, and report what the network will see."""
-    from pixelpg.envs.preview import draw_png  # matplotlib is slow to import
+    from pixelpg.recording.preview import draw_png  # matplotlib is slow to import
 
     if out.suffix.lower() != ".png" or out.is_dir() or not out.parent.is_dir():
         raise InputError(f"can't write {out}. Give --out a .png file in a folder that exists.")
@@ -42,22 +42,22 @@ def check(
     _show(_describe(plan))
     for note in plan.notes:
         log.warning(note)
-    trial = _play(plan)
-    _show(_summarise(trial))
-    write_atomically(out, draw_png(trial.glimpses))
+    played = _play(plan)
+    _show(_summarise(played))
+    write_atomically(out, draw_png(played.inputs_at))
     _show(_describe_training(plan))
     _show([("picture", str(out)), ("faults", "none")])
-    for doubt in trial.doubts():
+    for doubt in played.doubts():
         log.warning(doubt)
 
 
-def _play(plan: Plan) -> Trial:
+def _play(plan: Plan) -> RandomPlay:
     """One environment gets further into its episodes than many would in the same time."""
     config = plan.config
-    backend = choose_backend(plan.source, plan.found, threads=1)
-    rules = Rules(plan.layout, True, config.env.max_steps, config.learn.life_loss)
-    with closing(open_envs(backend, plan.source, rules, count=1)) as envs:
-        return try_out(envs, plan.layout)
+    backend = choose_backend(plan.factory, plan.env_info, threads=1)
+    rules = EpisodeRules(plan.layout, True, config.env.max_steps, config.learn.life_loss)
+    with closing(open_envs(backend, plan.factory, rules, count=1)) as envs:
+        return play_randomly(envs, plan.layout)
 
 
 def _show(lines: Iterable[tuple[str, str]]) -> None:
@@ -73,7 +73,7 @@ def _describe(plan: Plan) -> Iterator[tuple[str, str]]:
         for spec in team.inputs:
             yield "input", f"{input_name(plan.layout, name, spec)}: {_treatment(spec)}"
         mask = "with a" if team.masked else "no"
-        yield "actions", f"{plan.found.spaces[team.agents[0]][1]}, {mask} legal-move mask"
+        yield "actions", f"{plan.env_info.spaces[team.agents[0]][1]}, {mask} legal-move mask"
 
 
 def _treatment(spec: Input) -> str:
@@ -85,13 +85,13 @@ def _treatment(spec: Input) -> str:
     return ", ".join([source, *changes, f"seen as {'x'.join(map(str, spec.shape))}"])
 
 
-def _summarise(trial: Trial) -> Iterator[tuple[str, str]]:
-    rewards = f"rewards from {min(trial.rewards):g} to {max(trial.rewards):g}"
-    yield "random play", f"{trial.steps:,} steps, {rewards}"
-    if episodes := trial.episodes:
+def _summarise(played: RandomPlay) -> Iterator[tuple[str, str]]:
+    rewards = f"rewards from {min(played.rewards):g} to {max(played.rewards):g}"
+    yield "random play", f"{played.steps:,} steps, {rewards}"
+    if episodes := played.episodes:
         score, length = fmean(e.score for e in episodes), fmean(e.length for e in episodes)
         yield "episodes", f"{len(episodes):,}, mean score {score:.4g}, mean length {length:.4g}"
-    yield "speed", f"{trial.steps / trial.seconds:,.0f} steps/s, preprocessing included"
+    yield "speed", f"{played.steps / played.seconds:,.0f} steps/s, preprocessing included"
 
 
 def _describe_training(plan: Plan) -> Iterator[tuple[str, str]]:
@@ -101,7 +101,7 @@ def _describe_training(plan: Plan) -> Iterator[tuple[str, str]]:
     config = plan.config
     emulator_frames = None if config.algo == "reinforce" else config.frames
     backend = choose_backend(
-        plan.source, plan.found, config.threads or usable_cores(), emulator_frames
+        plan.factory, plan.env_info, config.threads or usable_cores(), emulator_frames
     )
     policies = new_policies(config, plan.layout).values()
     size = sum(weights.numel() for policy in policies for weights in policy.parameters())

@@ -12,12 +12,12 @@ from typing import Annotated
 import typer
 
 from pixelpg import __version__
-from pixelpg.cli import check, offline, training
+from pixelpg.cli import check, policies, training
 from pixelpg.errors import InputError, RunError, Untrusted, printing_notices, report, show_cause
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 COMMANDS: dict[str, Callable[..., None]] = {"train": training.train, "resume": training.resume}
-for _name, _command in (COMMANDS | {"check": check.check} | offline.COMMANDS).items():
+for _name, _command in (COMMANDS | {"check": check.check} | policies.COMMANDS).items():
     app.command(_name)(_command)
 
 

@@ -10,8 +10,8 @@ import tomli_w
 from pydantic import BaseModel, ValidationError
 
 from pixelpg.config.reading import MAX_FILE_BYTES, Layer, expand, merge, read_file, read_preset
+from pixelpg.config.settings import CONFIG_VERSION, Config, LearnerSettings, TeamSettings
 from pixelpg.errors import InputError, suggest
-from pixelpg.settings import CONFIG_VERSION, Config, LearnerSettings, TeamSettings
 
 RECIPES = Path(__file__).with_name("recipes.toml")
 Settings = Mapping[str, Any] | str | os.PathLike[str] | None

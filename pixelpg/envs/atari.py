@@ -6,10 +6,10 @@ from typing import Any
 import cv2
 import numpy as np
 
-from pixelpg.envs.slots import Rules
-from pixelpg.settings import EnvSettings, FrameSettings
+from pixelpg.config.settings import EnvSettings, FrameSettings
+from pixelpg.envs.runner import EpisodeRules
 from pixelpg.specs import SOLO, Picture
-from pixelpg.types import Arrival, Decision, Episode, Rows, State
+from pixelpg.types import Decision, Episode, Rows, State, TimeStep
 
 MAX_NOOPS = 30
 _PASSED_ON = (
@@ -35,7 +35,12 @@ class AtariEnvs:
     """In next-step autoreset, a game's last frame is a row that isn't live."""
 
     def __init__(
-        self, arguments: dict[str, Any], rules: Rules, count: int, frame_skip: int, threads: int
+        self,
+        arguments: dict[str, Any],
+        rules: EpisodeRules,
+        count: int,
+        frame_skip: int,
+        threads: int,
     ) -> None:
         from ale_py.vector_env import AtariVectorEnv
 
@@ -63,14 +68,14 @@ class AtariEnvs:
         self._live = np.ones(count, bool)
         self._lives = np.zeros(count, int)
 
-    def reset(self, seeds: Sequence[int | None]) -> Arrival:
+    def reset(self, seeds: Sequence[int | None]) -> TimeStep:
         stacks, info = self._env.reset(seed=np.array(seeds))
         self._scores[:], self._lengths[:] = 0, 0
         self._live, self._lives = np.ones(self.count, bool), info["lives"]
         rows = self._rows(stacks, self._live, np.zeros(self.count), ~self._live)
-        return Arrival(rows, [], 0)
+        return TimeStep(rows, [], 0)
 
-    def step(self, decisions: dict[str, Decision]) -> Arrival:
+    def step(self, decisions: dict[str, Decision]) -> TimeStep:
         actions = decisions[SOLO].action[:, 0].astype(np.int64)
         stacks, reward, terminated, truncated, info = self._env.step(actions)
         played, self._live = self._live, ~(terminated | truncated)
@@ -86,12 +91,14 @@ class AtariEnvs:
         if self._life_loss:
             terminated = terminated | (played & (info["lives"] < self._lives))
         self._lives = info["lives"]
-        return Arrival(self._rows(stacks, ~played, reward, terminated), episodes, int(played.sum()))
+        return TimeStep(
+            self._rows(stacks, ~played, reward, terminated), episodes, int(played.sum())
+        )
 
     def snapshot(self) -> list[State] | None:
         return None
 
-    def restore(self, snapshot: list[State]) -> Arrival | None:
+    def restore(self, snapshot: list[State]) -> TimeStep | None:
         return None
 
     def close(self) -> None:

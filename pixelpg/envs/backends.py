@@ -1,13 +1,13 @@
 """Choose where a batch of environments runs, and open it."""
 
+from pixelpg.config.settings import FrameSettings
 from pixelpg.envs.atari import AtariEnvs, fits_emulator
+from pixelpg.envs.factory import EnvFactory
+from pixelpg.envs.probe import EnvInfo
 from pixelpg.envs.processes import ProcessEnvs
-from pixelpg.envs.readymade import ReadyMadeEnvs
-from pixelpg.envs.slots import Rules, SerialEnvs
-from pixelpg.envs.source import Source
-from pixelpg.envs.survey import Survey
+from pixelpg.envs.runner import EpisodeRules, SerialEnvs
+from pixelpg.envs.vector import VectorEnvs
 from pixelpg.errors import InputError
-from pixelpg.settings import FrameSettings
 from pixelpg.types import Envs
 
 SLOW_STEP_SECONDS = 0.001  # below this, a round trip to a process costs more than it saves
@@ -15,35 +15,40 @@ WAITING_SHARE = 0.1  # a step that computes for less of its time is waiting, and
 
 
 def choose_backend(
-    source: Source, found: Survey, threads: int, emulator_frames: FrameSettings | None = None
+    factory: EnvFactory,
+    env_info: EnvInfo,
+    threads: int,
+    emulator_frames: FrameSettings | None = None,
 ) -> str:
     """The emulator's batch can't pause a game, so only callers that pass its frames may get it."""
-    wanted, atari = source.settings.backend, source.atari
-    if found.vector_count:
+    wanted, atari = factory.settings.backend, factory.atari
+    if env_info.vector_count:
         return "ready-made"
-    if source.single:
+    if factory.single:
         return "serial"
     if wanted in ("serial", "process"):
-        if wanted == "serial" and found.one_per_process and source.settings.count > 1:
+        if wanted == "serial" and env_info.one_per_process and factory.settings.count > 1:
             raise InputError("this environment needs a process each. Set env.backend=process.")
         return wanted
-    if atari and emulator_frames and fits_emulator(atari, source.settings, emulator_frames):
+    if atari and emulator_frames and fits_emulator(atari, factory.settings, emulator_frames):
         return "ale"
     if wanted == "ale" and emulator_frames:
         raise InputError(
             "env.backend=ale needs an Atari id with grey, uncropped frames and no env.max_steps. "
             "Set env.backend=auto."
         )
-    overlaps = threads > 1 or found.step_cpu_seconds < WAITING_SHARE * found.step_seconds
-    slow = found.step_seconds > SLOW_STEP_SECONDS and overlaps and source.settings.count > 1
-    return "process" if slow or found.one_per_process else "serial"
+    overlaps = threads > 1 or env_info.step_cpu_seconds < WAITING_SHARE * env_info.step_seconds
+    slow = env_info.step_seconds > SLOW_STEP_SECONDS and overlaps and factory.settings.count > 1
+    return "process" if slow or env_info.one_per_process else "serial"
 
 
-def open_envs(backend: str, source: Source, rules: Rules, count: int, threads: int = 1) -> Envs:
+def open_envs(
+    backend: str, factory: EnvFactory, rules: EpisodeRules, count: int, threads: int = 1
+) -> Envs:
     if backend == "ready-made":
-        return ReadyMadeEnvs(source.make(), rules)
+        return VectorEnvs(factory.make(), rules)
     if backend == "ale":
-        return AtariEnvs(source.atari or {}, rules, count, source.settings.frame_skip, threads)
+        return AtariEnvs(factory.atari or {}, rules, count, factory.settings.frame_skip, threads)
     if backend == "process":
-        return ProcessEnvs(source.make, rules, count, source.settings.timeout)
-    return SerialEnvs(source.make, rules, 1 if source.single else count)
+        return ProcessEnvs(factory.make, rules, count, factory.settings.timeout)
+    return SerialEnvs(factory.make, rules, 1 if factory.single else count)

@@ -14,11 +14,11 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv
 
-from pixelpg.envs.scribe import join, share_of
-from pixelpg.envs.slots import Rules, Slot, all_or_none
+from pixelpg.envs.rows import join, share_of
+from pixelpg.envs.runner import EnvRunner, EpisodeRules, all_or_none
 from pixelpg.errors import RunError
 from pixelpg.lifetime import describe_exit, exit_with_parent
-from pixelpg.types import Arrival, Decision, State
+from pixelpg.types import Decision, State, TimeStep
 
 CLOSE_SECONDS = 3.0
 
@@ -28,11 +28,13 @@ class RemoteTraceback(Exception):
 
 
 class _Server(gym.Env):
-    """Runs a `Slot` in the worker. Its action is a call, and its observation is the inputs."""
+    """Runs a `EnvRunner` in the worker. Its action is a call, and its observation is the inputs."""
 
-    def __init__(self, make: Callable[[], Any], rules: Rules, index: int) -> None:
-        self._open = functools.partial(Slot, make, rules, index)
-        self._slot: Slot | None = None  # made late: the parent builds a server to read its spaces
+    def __init__(self, make: Callable[[], Any], rules: EpisodeRules, index: int) -> None:
+        self._open = functools.partial(EnvRunner, make, rules, index)
+        self._runner: EnvRunner | None = (
+            None  # made late: the parent builds a server to read its spaces
+        )
         self.action_space = gym.spaces.Discrete(1)
         self.observation_space = gym.spaces.Tuple(
             gym.spaces.Box(0, 255, (len(team.agents), *spec.shape), spec.dtype.type)
@@ -44,24 +46,24 @@ class _Server(gym.Env):
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         method, arguments = action
         try:
-            if self._slot is None:
+            if self._runner is None:
                 _settle_in()
-                self._slot = self._open()
-            result = getattr(self._slot, method)(*arguments)
+                self._runner = self._open()
+            result = getattr(self._runner, method)(*arguments)
         except RunError as error:
             cause = error.__cause__
             result = _Failure(
                 str(error), "".join(traceback.format_exception(cause)) if cause else ""
             )
-        if isinstance(result, Arrival):
-            self._inputs = tuple(array for rows in result.teams.values() for array in rows.inputs)
-            teams = {name: rows._replace(inputs=()) for name, rows in result.teams.items()}
+        if isinstance(result, TimeStep):
+            self._inputs = tuple(array for rows in result.teams.values() for array in rows.obs)
+            teams = {name: rows._replace(obs=()) for name, rows in result.teams.items()}
             result = result._replace(teams=teams)
         return self._inputs, 0.0, False, False, {"result": [result]}
 
     def close(self) -> None:
-        if self._slot:
-            self._slot.close()
+        if self._runner:
+            self._runner.close()
 
 
 def _settle_in() -> None:
@@ -78,7 +80,9 @@ class _Failure:
 
 
 class ProcessEnvs:
-    def __init__(self, make: Callable[[], Any], rules: Rules, count: int, timeout: float) -> None:
+    def __init__(
+        self, make: Callable[[], Any], rules: EpisodeRules, count: int, timeout: float
+    ) -> None:
         self.count = count
         self._rules, self._timeout = rules, timeout
         self._steps = 0
@@ -89,10 +93,10 @@ class ProcessEnvs:
             copy=False,
         )
 
-    def reset(self, seeds: Sequence[int | None]) -> Arrival:
+    def reset(self, seeds: Sequence[int | None]) -> TimeStep:
         return join(self._call("reset", [(seed,) for seed in seeds]))
 
-    def step(self, decisions: dict[str, Decision]) -> Arrival:
+    def step(self, decisions: dict[str, Decision]) -> TimeStep:
         self._steps += 1
         shares = [(share_of(decisions, index, self.count),) for index in range(self.count)]
         return join(self._call("step", shares))
@@ -100,9 +104,11 @@ class ProcessEnvs:
     def snapshot(self) -> list[State] | None:
         return all_or_none(self._call("snapshot", [()] * self.count))
 
-    def restore(self, snapshot: list[State]) -> Arrival | None:
-        arrivals = all_or_none(self._call("restore", [(state,) for state in snapshot], patience=10))
-        return join(arrivals) if arrivals else None
+    def restore(self, snapshot: list[State]) -> TimeStep | None:
+        timesteps = all_or_none(
+            self._call("restore", [(state,) for state in snapshot], patience=10)
+        )
+        return join(timesteps) if timesteps else None
 
     def close(self) -> None:
         # The pool's own close waits for ever on a stalled process.
@@ -137,12 +143,12 @@ class ProcessEnvs:
             raise RunError(result.message) from (
                 RemoteTraceback(result.trace) if result.trace else None
             )
-        if not isinstance(result, Arrival):
+        if not isinstance(result, TimeStep):
             return result
         arrays = iter(shared)
         for name, team in self._rules.layout.teams.items():
             inputs = tuple(next(arrays)[index] for _ in team.inputs)
-            result.teams[name] = result.teams[name]._replace(inputs=inputs)
+            result.teams[name] = result.teams[name]._replace(obs=inputs)
         return result
 
     def _death(self, error: BaseException) -> RunError:

@@ -6,10 +6,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pixelpg.envs.faults import blame
-from pixelpg.envs.games import checked_reward, checked_step
-from pixelpg.envs.observations import MASK_KEY
-from pixelpg.errors import InputError
+from pixelpg.envs.adapters import checked_reward, checked_step
+from pixelpg.errors import InputError, blame
+from pixelpg.preprocessing.observations import MASK_KEY
 
 
 class FrameSkip(gym.Wrapper):

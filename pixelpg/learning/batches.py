@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pixelpg.backend.runtime import Runtime
 from pixelpg.backend.trees import tree_map
-from pixelpg.nets.policy import Acted, Seen
+from pixelpg.nets.policy import Acted, Inputs
 
 PAD_TO = 32  # few distinct shapes, so that kernels and graphs are reused
 
@@ -18,7 +18,7 @@ PAD_TO = 32  # few distinct shapes, so that kernels and graphs are reused
 class Rollout(NamedTuple):
     """One team's experience, `[T + 1, B]`. The last row is only there for its value."""
 
-    seen: Seen
+    inputs: Inputs
     acted: Acted
     live: Tensor
     reward: Tensor
@@ -28,7 +28,7 @@ class Rollout(NamedTuple):
 class Batch(NamedTuple):
     """What a loss needs, `[T, B]`. Columns are independent, so any of them make a batch."""
 
-    seen: Seen
+    inputs: Inputs
     live: Tensor
     action: Tensor
     targets: tuple[Tensor, ...]
@@ -36,9 +36,9 @@ class Batch(NamedTuple):
 
 def to_batch(rollout: Rollout, *targets: Tensor) -> Batch:
     """Without memory every row is a column of its own; with it, sequences stay whole."""
-    rows = tree_map(lambda x: x[:-1], (rollout.seen, rollout.live, rollout.acted.action))
+    rows = tree_map(lambda x: x[:-1], (rollout.inputs, rollout.live, rollout.acted.action))
     batch = Batch(*rows, targets)
-    if rollout.seen.carry.shape[-1]:
+    if rollout.inputs.carry.shape[-1]:
         return batch
     return tree_map(lambda x: x.flatten(0, 1).unsqueeze(0), batch)
 
@@ -100,4 +100,4 @@ def shift_pictures(batch: Batch, most: int, runtime: Runtime) -> Batch:
         column = torch.arange(columns, device=device)[:, None, None]
         return x[:, column, down[:, :, None], across[:, None, :]]
 
-    return batch._replace(seen=batch.seen._replace(inputs=tree_map(shift, batch.seen.inputs)))
+    return batch._replace(inputs=batch.inputs._replace(obs=tree_map(shift, batch.inputs.obs)))

@@ -7,11 +7,11 @@ from torch import Tensor
 
 from pixelpg.backend.runtime import Runtime
 from pixelpg.backend.trees import copy_into
+from pixelpg.config.settings import LearnerSettings
 from pixelpg.learning.batches import Batch, chunks, shift_pictures
 from pixelpg.learning.rules import Adam, Muon, RmsProp
 from pixelpg.learning.schedules import Scheduled
 from pixelpg.nets.policy import Policy
-from pixelpg.settings import LearnerSettings
 
 Terms = dict[str, Tensor]  # a value for each row, by name; "loss" is the one that is minimised
 MAX_TERMS = 14

@@ -10,7 +10,7 @@ from pixelpg.backend.device import check_fits
 from pixelpg.backend.runtime import Runtime
 from pixelpg.backend.trees import copy_into, leaves, tree_map
 from pixelpg.learning.batches import Rollout
-from pixelpg.nets.policy import Seen
+from pixelpg.nets.policy import Inputs
 from pixelpg.specs import Picture, Team
 from pixelpg.types import State
 
@@ -59,10 +59,10 @@ class Replay:
         return 0 if self.written <= self._length else self.written - self._length + self._history
 
     def add(self, rollout: Rollout) -> None:
-        seen = rollout.seen
-        pairs = zip(seen.inputs, self._frames, strict=True)
+        inputs = rollout.inputs
+        pairs = zip(inputs.obs, self._frames, strict=True)
         newest = tuple(x[..., -kept.shape[-1] :] for x, kept in pairs)
-        new = newest, seen.mask, seen.first, rollout.live, rollout.acted.action
+        new = newest, inputs.mask, inputs.first, rollout.live, rollout.acted.action
         steps = len(rollout.live) - 1
         kept = min(steps, self._length)
         self.written += steps
@@ -90,7 +90,7 @@ class Replay:
         fields = self._live, self._action, self._reward, self._terminated
         return tree_map(lambda ring: ring[at, column], fields)
 
-    def seen(self, time: Tensor, column: Tensor) -> Seen:
+    def inputs(self, time: Tensor, column: Tensor) -> Inputs:
         """What the network saw at these rows, as `[1, count]`."""
         back = torch.arange(self._history + 1, device=time.device)[:, None]
         at = (time - back) % self._length * self._columns + column
@@ -105,7 +105,7 @@ class Replay:
                 parts.append(frame.mul_(present[age].view(-1, 1, 1, 1)) if age else frame)
             inputs.append((torch.cat(parts, -1) if stack > 1 else parts[0])[None])
         mask = self._mask.flatten(0, 1)[at[:1]]
-        return Seen(tuple(inputs), mask, first[:1], self._reward.new_zeros(1, len(time), 0))
+        return Inputs(tuple(inputs), mask, first[:1], self._reward.new_zeros(1, len(time), 0))
 
     def state_dict(self) -> State:
         return {"written": self.written, "ring": [x[: self.written] for x in leaves(self._ring)]}

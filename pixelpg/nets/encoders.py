@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.backends.cpu import get_cpu_capability
 
+from pixelpg.config.settings import ModelSettings
 from pixelpg.errors import InputError, suggest
 from pixelpg.imports import import_reference, names_code
 from pixelpg.nets.resnet import ResNet18
-from pixelpg.settings import ModelSettings
 
 Shape = tuple[int, int, int]  # channels, height, width
 MIN_SIDE = 36  # of the picture, below which the strided convolutions leave nothing

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pixelpg.config.settings import ModelSettings
 from pixelpg.errors import InputError
 from pixelpg.maths import distributions
 from pixelpg.maths.distributions import Distribution
 from pixelpg.nets.encoders import orthogonal
 from pixelpg.nets.normalizers import ByteScale, InputNormalizer, ValueScale
 from pixelpg.nets.towers import Tower
-from pixelpg.settings import ModelSettings
 from pixelpg.specs import Input, Picture, Spec, Team
 
 
@@ -25,10 +25,10 @@ class Design(Spec):
     normalize_values: bool = True
 
 
-class Seen(NamedTuple):
+class Inputs(NamedTuple):
     """The network's arguments, all `[T, B, ...]`. Only the first row's carry is read."""
 
-    inputs: tuple[Tensor, ...]
+    obs: tuple[Tensor, ...]
     mask: Tensor
     first: Tensor
     carry: Tensor
@@ -77,16 +77,16 @@ class Policy(nn.Module):
         self.to(memory_format=torch.channels_last)
         self.eval()  # for good: dropout or batch statistics would make acting and learning differ
 
-    def forward(self, seen: Seen) -> Output:
-        pairs = zip(self.normalizers, seen.inputs, strict=True)
-        inputs = [normalizer(x.flatten(0, 1)) for normalizer, x in pairs]
+    def forward(self, inputs: Inputs) -> Output:
+        pairs = zip(self.normalizers, inputs.obs, strict=True)
+        obs = [normalizer(x.flatten(0, 1)) for normalizer, x in pairs]
         split = self.actor.core.carry_size
-        own = inputs[: len(self.actor.branches)]
-        features, carry = self.actor(own, seen.first, seen.carry[0, :, :split])
+        own = obs[: len(self.actor.branches)]
+        features, carry = self.actor(own, inputs.first, inputs.carry[0, :, :split])
         critic_features = features
         if self.critic:
             critic_features, critic_carry = self.critic(
-                inputs, seen.first, seen.carry[0, :, split:]
+                obs, inputs.first, inputs.carry[0, :, split:]
             )
             carry = torch.cat([carry, critic_carry], -1)
         value = self.value_head(critic_features).squeeze(-1)
@@ -95,18 +95,18 @@ class Policy(nn.Module):
         if self.design.q_values:
             if self.design.dueling:
                 scores = value[..., None, None] + scores - scores.mean(-1, keepdim=True)
-            value = scores.gather(-1, distributions.best_legal(scores, seen.mask))[..., 0, 0]
-            log_probs = distributions.epsilon_greedy(scores.detach(), seen.mask, self.epsilon)
+            value = scores.gather(-1, distributions.best_legal(scores, inputs.mask))[..., 0, 0]
+            log_probs = distributions.epsilon_greedy(scores.detach(), inputs.mask, self.epsilon)
         else:
-            log_probs = distributions.masked_log_softmax(scores, seen.mask)
+            log_probs = distributions.masked_log_softmax(scores, inputs.mask)
         # A view of the parameter would carry its gradient into the rollout, even under no_grad.
         distribution = Distribution(log_probs, mean, self.log_std.expand_as(mean).clone())
         return Output(distribution, value, scores, carry)
 
     @torch.no_grad()
-    def act(self, seen: Seen, noise: Tensor) -> tuple[Acted, Tensor]:
+    def act(self, inputs: Inputs, noise: Tensor) -> tuple[Acted, Tensor]:
         """Decide on one row, `[1, B]`, and return the carry for the next."""
-        distribution, value, _, carry = self(seen)
+        distribution, value, _, carry = self(inputs)
         action = distribution.sample(noise)
         value = self.value_scale.from_units(value)
         return Acted(action, distribution.log_prob(action), distribution, value), carry

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from pixelpg.config.settings import ModelSettings
 from pixelpg.nets.encoders import make_encoder, orthogonal
-from pixelpg.settings import ModelSettings
 from pixelpg.specs import Input, Picture
 
 LSTM_WIDTH = 128

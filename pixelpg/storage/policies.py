@@ -6,10 +6,10 @@ from pathlib import Path
 
 import torch
 
+from pixelpg.config.settings import EnvSettings
 from pixelpg.errors import InputError, RunError, Untrusted
 from pixelpg.imports import names_code
 from pixelpg.nets.policy import Design, Policy
-from pixelpg.settings import EnvSettings
 from pixelpg.specs import Layout
 from pixelpg.storage.archive import Damaged, load_archive, save_archive
 from pixelpg.storage.runs import POLICY, PathLike, RunFolder

@@ -13,8 +13,8 @@ from filelock import FileLock, Timeout
 
 from pixelpg.config.reading import read_file
 from pixelpg.config.resolving import to_toml, validate
+from pixelpg.config.settings import Config
 from pixelpg.errors import InputError, log
-from pixelpg.settings import Config
 from pixelpg.storage.archive import Damaged, load_archive, save_archive
 from pixelpg.storage.files import PARTIAL, discard, write_atomically, writing
 from pixelpg.types import State

@@ -3,23 +3,23 @@
 import re
 from typing import Any
 
-from pixelpg.envs.source import EnvLike, Source, name_of
+from pixelpg.config.settings import EnvSettings
+from pixelpg.envs.factory import EnvFactory, EnvLike, name_of
 from pixelpg.errors import InputError, Untrusted
 from pixelpg.imports import names_code
-from pixelpg.settings import EnvSettings
 
 
 def needs_trust(saved: EnvSettings) -> bool:
     return names_code(saved.id) or _may_name_files(saved.kwargs)
 
 
-def source_for(saved: EnvSettings, env: EnvLike, trust: bool) -> Source:
+def factory_for(saved: EnvSettings, env: EnvLike, trust: bool) -> EnvFactory:
     """The environment that the user names, or else the run's own."""
     if env is not None:
         name = name_of(env)
         same = name.rpartition(":")[2] == saved.id.rpartition(":")[2]
         kwargs = saved.kwargs if same else {}  # they were meant for that environment alone
-        return Source(saved.model_copy(update={"id": name, "kwargs": kwargs}), env)
+        return EnvFactory(saved.model_copy(update={"id": name, "kwargs": kwargs}), env)
     if not saved.id or re.search("^__main__:|<(lambda|locals|instance)>", saved.id):
         raise InputError(
             "this run's environment has no name that can be imported. Give it with "
@@ -32,7 +32,7 @@ def source_for(saved: EnvSettings, env: EnvLike, trust: bool) -> Source:
         if risky := dict(filter(_may_name_files, saved.kwargs.items())):
             reasons.append(f"env.kwargs may name files or code: {risky!r:.1000}")
         raise Untrusted(f"this run's {', and its '.join(reasons)}.", saved.id)
-    return Source(saved)
+    return EnvFactory(saved)
 
 
 def _may_name_files(value: Any) -> bool:

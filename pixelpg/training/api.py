@@ -4,13 +4,13 @@ import os
 from pathlib import Path
 
 from pixelpg.config.resolving import Settings, user_layer, validate
-from pixelpg.envs.source import EnvLike
+from pixelpg.config.settings import Config
+from pixelpg.envs.factory import EnvLike
 from pixelpg.errors import InputError
-from pixelpg.settings import Config
 from pixelpg.storage.runs import PathLike, RunFolder
-from pixelpg.storage.trust import source_for
+from pixelpg.storage.trust import factory_for
 from pixelpg.training.job import Job, Run
-from pixelpg.training.workers import launch
+from pixelpg.training.launch.workers import launch
 
 __all__ = ["Run", "resume", "train"]
 
@@ -59,7 +59,7 @@ def resume(
     if _under_torchrun():  # the run may be on the first machine alone
         return _run(job, validate(changes), workers)
     config = RunFolder.existing(run).read_config()
-    source_for(config.env, env, trust)  # refuse before torch is loaded
+    factory_for(config.env, env, trust)  # refuse before torch is loaded
     return _run(job, validate(config.model_dump() | changes), workers)
 
 

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from pixelpg.backend.graphs import disagreement
+from pixelpg.config.settings import Config, TeamSettings
 from pixelpg.envs.backends import choose_backend, open_envs
-from pixelpg.envs.slots import Rules
+from pixelpg.envs.runner import EpisodeRules
 from pixelpg.errors import InputError, log
-from pixelpg.nets.policy import Design, Policy, Seen
+from pixelpg.nets.policy import Design, Inputs, Policy
 from pixelpg.nets.resnet import ResNet18
 from pixelpg.nets.towers import Tower
-from pixelpg.settings import Config, TeamSettings
 from pixelpg.specs import Layout, Team
 from pixelpg.storage.policies import load_policy
 from pixelpg.training.plan import Plan
@@ -37,19 +37,21 @@ def open_groups(plan: Plan, cores: int, device: torch.device) -> list[Envs]:
     """The run's environments, in the groups that the collector steps side by side."""
     config, whole_episodes = plan.config, plan.config.algo == "reinforce"
     backend = choose_backend(
-        plan.source, plan.found, cores, None if whole_episodes else config.frames
+        plan.factory, plan.env_info, cores, None if whole_episodes else config.frames
     )
-    rules = Rules(plan.layout, not whole_episodes, config.env.max_steps, config.learn.life_loss)
+    rules = EpisodeRules(
+        plan.layout, not whole_episodes, config.env.max_steps, config.learn.life_loss
+    )
     count = config.env.count
     # Only the emulator lets go of the GIL, and only on a CPU does acting take long enough to hide.
     if backend == "ale" and device.type == "cpu" and min(cores, count) > 1:
         halves = (count // 2, count - count // 2)
-        return [open_envs(backend, plan.source, rules, half, cores // 2) for half in halves]
-    return [open_envs(backend, plan.source, rules, count, cores)]
+        return [open_envs(backend, plan.factory, rules, half, cores // 2) for half in halves]
+    return [open_envs(backend, plan.factory, rules, count, cores)]
 
 
 @torch.no_grad()
-def settle_precision(policy: Policy, seen: Seen, precision: str) -> None:
+def settle_precision(policy: Policy, inputs: Inputs, precision: str) -> None:
     """Use TF32 or bf16 only if it agrees with float32 on real observations."""
 
     def run(mode: str) -> list[torch.Tensor]:
@@ -57,7 +59,7 @@ def settle_precision(policy: Policy, seen: Seen, precision: str) -> None:
         for module in policy.modules():
             if isinstance(module, Tower):
                 module.half_precision = mode == "bf16"
-        output = policy(seen)
+        output = policy(inputs)
         return [torch.cat([output.scores.flatten(), output.value.flatten()])]
 
     expected = run("float32")

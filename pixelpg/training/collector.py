@@ -10,17 +10,17 @@ from torch import Tensor
 from pixelpg.backend.device import check_fits, single_core_threads
 from pixelpg.backend.runtime import Runtime
 from pixelpg.backend.trees import copy_into, leaves, tree_map
-from pixelpg.envs.slots import SEED_HALF
+from pixelpg.envs.runner import SEED_HALF
 from pixelpg.errors import InputError, RunError
 from pixelpg.learning.batches import Rollout
 from pixelpg.nets.policy import Policy
-from pixelpg.training.tape import Tape, blank_rollout
-from pixelpg.types import Arrival, Envs, Episode, State
+from pixelpg.training.rollout_writer import RolloutWriter, blank_rollout
+from pixelpg.types import Envs, Episode, State, TimeStep
 
 FIRST_EPISODE_ROWS = 8  # room for whole episodes doubles from here as it is needed
 
 
-class Harvest(NamedTuple):
+class Experience(NamedTuple):
     rollouts: dict[str, Rollout]  # valid until the next collection
     episodes: list[Episode]
     steps: int
@@ -29,30 +29,32 @@ class Harvest(NamedTuple):
 
 
 @dataclass
-class Lane:
+class EnvGroup:
     """Environments that step together. While one lane acts, the others emulate."""
 
     envs: Envs
     columns: dict[str, slice]
-    tapes: dict[str, Tape] = field(default_factory=dict)
-    arrivals: list[Arrival] = field(default_factory=list)
+    writers: dict[str, RolloutWriter] = field(default_factory=dict)
+    timesteps: list[TimeStep] = field(default_factory=list)
     act_seconds: float = 0.0
 
-    def arrive(self, t: int, arrival: Arrival) -> None:
-        for name, tape in self.tapes.items():
-            tape.arrive(t, arrival.teams[name])
+    def write(self, t: int, timestep: TimeStep) -> None:
+        for name, writer in self.writers.items():
+            writer.write(t, timestep.teams[name])
 
     def advance(self, t: int, noise: dict[str, Tensor]) -> bool:
         """Act on row `t` and write the next. Returns whether anyone is still playing."""
         start = time.perf_counter()
-        decisions = {n: tape.act(t, noise[n][self.columns[n]]) for n, tape in self.tapes.items()}
+        decisions = {
+            n: writer.act(t, noise[n][self.columns[n]]) for n, writer in self.writers.items()
+        }
         decided = time.perf_counter()
-        arrival = self.envs.step(decisions)
+        timestep = self.envs.step(decisions)
         stepped = time.perf_counter()
-        self.arrive(t + 1, arrival)
-        self.arrivals.append(arrival._replace(teams={}))
+        self.write(t + 1, timestep)
+        self.timesteps.append(timestep._replace(teams={}))
         self.act_seconds += decided - start + time.perf_counter() - stepped
-        return any(rows.live.any() for rows in arrival.teams.values())
+        return any(rows.live.any() for rows in timestep.teams.values())
 
 
 class Collector:
@@ -62,47 +64,49 @@ class Collector:
         """With no `steps`, each environment plays one whole episode for each collection."""
         self._policies, self._steps, self._runtime = policies, steps, runtime
         self.count = 0
-        self._lanes = []
+        self._groups = []
         for envs in groups:
             start, self.count = self.count, self.count + envs.count
             sizes = {name: len(policy.team.agents) for name, policy in policies.items()}
             columns = {name: slice(start * size, self.count * size) for name, size in sizes.items()}
-            self._lanes.append(Lane(envs, columns))
+            self._groups.append(EnvGroup(envs, columns))
         self._rollouts: dict[str, Rollout] = {}
         self._allocate(steps + 1 if steps else FIRST_EPISODE_ROWS)
         self._started = False
         self._threads = None
         if len(groups) > 1:
             self._threads = single_core_threads(len(groups))
-            for lane in self._lanes:
-                for tape in lane.tapes.values():
-                    tape.trace()
+            for group in self._groups:
+                for writer in group.writers.values():
+                    writer.trace()
 
     def first_rows(self) -> dict[str, Rollout]:
         """Start the episodes if they haven't begun, and return the rows on which acting starts."""
         at = -1 if self._steps else 0
         if not self._started:
-            for lane in self._lanes:
-                seeds = self._runtime.streams["episodes"].integers(SEED_HALF, size=lane.envs.count)
-                lane.arrive(at, lane.envs.reset((seeds + SEED_HALF).tolist()))
+            for group in self._groups:
+                seeds = self._runtime.streams["episodes"].integers(SEED_HALF, size=group.envs.count)
+                group.write(at, group.envs.reset((seeds + SEED_HALF).tolist()))
             self._started = True
         return {name: tree_map(lambda x: x[at][None], r) for name, r in self._rollouts.items()}
 
-    def collect(self) -> Harvest:
-        for lane in self._lanes:
-            lane.arrivals, lane.act_seconds = [], 0.0
+    def collect(self) -> Experience:
+        for group in self._groups:
+            group.timesteps, group.act_seconds = [], 0.0
         start = time.perf_counter()
         self.first_rows()
         length = self._collect_steps(self._steps) if self._steps else self._collect_episodes()
         seconds = time.perf_counter() - start
-        acting = sum(lane.act_seconds for lane in self._lanes) / len(self._lanes)
+        acting = sum(group.act_seconds for group in self._groups) / len(self._groups)
         in_order = [
-            a for step in zip(*(lane.arrivals for lane in self._lanes), strict=True) for a in step
+            a
+            for step in zip(*(group.timesteps for group in self._groups), strict=True)
+            for a in step
         ]
-        return Harvest(
+        return Experience(
             {name: tree_map(lambda x: x[:length], r) for name, r in self._rollouts.items()},
-            [episode for arrival in in_order for episode in arrival.episodes],
-            sum(arrival.steps for arrival in in_order),
+            [episode for timestep in in_order for episode in timestep.episodes],
+            sum(timestep.steps for timestep in in_order),
             seconds - acting,
             acting,
         )
@@ -110,22 +114,22 @@ class Collector:
     def state_dict(self) -> State:
         if not (self._steps and self._started):
             return {}  # the next collection starts its own episodes, from the update's seeds
-        carry = {name: rollout.seen.carry[-1].cpu() for name, rollout in self._rollouts.items()}
-        return {"envs": [lane.envs.snapshot() for lane in self._lanes], "carry": carry}
+        carry = {name: rollout.inputs.carry[-1].cpu() for name, rollout in self._rollouts.items()}
+        return {"envs": [group.envs.snapshot() for group in self._groups], "carry": carry}
 
     def load_state_dict(self, state: State) -> bool:
         """Returns whether the episodes go on where they were. If not, new ones start."""
         if not state:
             return True
         counts = [len(snapshot or ()) for snapshot in state["envs"]]
-        if not self._steps or counts != [lane.envs.count for lane in self._lanes]:
+        if not self._steps or counts != [group.envs.count for group in self._groups]:
             return False
-        for lane, snapshot in zip(self._lanes, state["envs"], strict=True):
-            if (arrival := lane.envs.restore(snapshot)) is None:
+        for group, snapshot in zip(self._groups, state["envs"], strict=True):
+            if (timestep := group.envs.restore(snapshot)) is None:
                 return False
-            lane.arrive(-1, arrival)
+            group.write(-1, timestep)
         for name, rollout in self._rollouts.items():
-            rollout.seen.carry[-1] = state["carry"][name]
+            rollout.inputs.carry[-1] = state["carry"][name]
         self._started = True
         return True
 
@@ -136,29 +140,31 @@ class Collector:
     def _collect_steps(self, steps: int) -> int:
         noise = self._draw_noise(steps + 1)
 
-        def run(lane: Lane) -> None:
-            for tape in lane.tapes.values():
-                tape.wrap_around()
+        def run(group: EnvGroup) -> None:
+            for writer in group.writers.values():
+                writer.wrap_around()
             for t in range(steps):
-                lane.advance(t, {name: rows[t] for name, rows in noise.items()})
-            for name, tape in lane.tapes.items():  # for its value; memory doesn't advance
-                tape.act(steps, noise[name][steps, lane.columns[name]])
+                group.advance(t, {name: rows[t] for name, rows in noise.items()})
+            for name, writer in group.writers.items():  # for its value; memory doesn't advance
+                writer.act(steps, noise[name][steps, group.columns[name]])
 
         if self._threads is None:
-            run(self._lanes[0])
+            run(self._groups[0])
         else:
-            list(self._threads.map(run, self._lanes))
+            list(self._threads.map(run, self._groups))
         return steps + 1
 
     def _collect_episodes(self) -> int:
-        (lane,), t, playing = self._lanes, 0, True
+        (group,), t, playing = self._groups, 0, True
         while playing:
             if t + 1 == self._length:
                 try:
                     self._allocate(2 * self._length)
                 except InputError as error:
                     raise RunError(str(error)) from None
-            playing = lane.advance(t, {name: rows[0] for name, rows in self._draw_noise(1).items()})
+            playing = group.advance(
+                t, {name: rows[0] for name, rows in self._draw_noise(1).items()}
+            )
             t += 1
         self._started = False
         return t + 1
@@ -185,9 +191,9 @@ class Collector:
             if old := self._rollouts.get(name):
                 copy_into(tree_map(lambda x: x[: len(old.live)], rollout), old)
             self._rollouts[name] = rollout
-            for lane in self._lanes:
-                share = tree_map(lambda x: x[:, lane.columns[name]], rollout)  # noqa: B023
-                if name in lane.tapes:
-                    lane.tapes[name].rollout = share
+            for group in self._groups:
+                share = tree_map(lambda x: x[:, group.columns[name]], rollout)  # noqa: B023
+                if name in group.writers:
+                    group.writers[name].rollout = share
                 else:
-                    lane.tapes[name] = Tape(policy, share, self._runtime)
+                    group.writers[name] = RolloutWriter(policy, share, self._runtime)

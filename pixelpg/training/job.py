@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pixelpg.config.reading import Layer
-from pixelpg.envs.source import EnvLike
+from pixelpg.envs.factory import EnvLike
 
 
 @dataclass(frozen=True)

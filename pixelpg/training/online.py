@@ -17,23 +17,23 @@ from pixelpg.backend.streams import Streams
 from pixelpg.backend.trees import leaves, tree_map
 from pixelpg.config.reading import merge
 from pixelpg.config.resolving import Settings, user_layer, validate
-from pixelpg.envs.games import Outcome, checked_flag, checked_reward
-from pixelpg.envs.observations import MASK_KEY
-from pixelpg.envs.scribe import Scribe
-from pixelpg.envs.source import Source
-from pixelpg.envs.survey import Survey
+from pixelpg.envs.adapters import Outcome, checked_flag, checked_reward
+from pixelpg.envs.factory import EnvFactory
+from pixelpg.envs.probe import EnvInfo
+from pixelpg.envs.rows import RowBuilder
 from pixelpg.errors import InputError, log
 from pixelpg.learning.batches import Rollout
-from pixelpg.play.player import Player
+from pixelpg.nets.actor import Actor
+from pixelpg.preprocessing.observations import MASK_KEY
 from pixelpg.specs import SOLO
 from pixelpg.storage.files import write_atomically
 from pixelpg.storage.policies import SavedPolicy
 from pixelpg.storage.runs import METRICS, POLICY, PathLike, RunFolder
 from pixelpg.training.build import new_policies
+from pixelpg.training.episode_stats import EpisodeStats
 from pixelpg.training.plan import plan_for
-from pixelpg.training.scoreboard import Scoreboard
-from pixelpg.training.trainee import Trainee
-from pixelpg.types import Arrival, Episode
+from pixelpg.training.team_learner import TeamLearner
+from pixelpg.types import Episode, TimeStep
 
 OPEN_ENDED_PROGRESS = 0.8  # with no `steps` given, schedules stop here, so learning never does
 
@@ -51,18 +51,18 @@ class OnlineAgent:
         config: Settings = None,
     ) -> None:
         user = merge({"env": {"id": ""}}, user_layer(None, config, {"algo": algo, "seed": seed}))
-        found = Survey({SOLO: (observation_space, action_space)})
-        plan = plan_for(user, Source(validate(user).env, given=_no_environment), found)
+        env_info = EnvInfo({SOLO: (observation_space, action_space)})
+        plan = plan_for(user, EnvFactory(validate(user).env, given=_no_environment), env_info)
         for note in plan.notes:
             log.warning(note)
         self._config, self._layout = plan.config, plan.layout
         self._most_progress = 1.0 if "steps" in user else OPEN_ENDED_PROGRESS
         self._runtime = Runtime(pick_device(plan.config.device), Streams(plan.config.seed))
         policy = new_policies(plan.config, plan.layout)[SOLO].to(self._runtime.device)
-        self._trainee = Trainee(SOLO, policy, plan.config, self._runtime, envs=1)
-        self._player = Player(policy, columns=1)
-        self._scribe = Scribe(plan.layout, max_steps=plan.config.env.max_steps)
-        self._board = Scoreboard(multi_agent=False)
+        self._trainee = TeamLearner(SOLO, policy, plan.config, self._runtime, envs=1)
+        self._actor = Actor(policy, columns=1)
+        self._builder = RowBuilder(plan.layout, max_steps=plan.config.env.max_steps)
+        self._stats = EpisodeStats(multi_agent=False)
         self._rows: list[Rollout] = []  # each is [1, 1]
         self._episodes: list[Episode] = []
         self._steps = 0  # since the last update
@@ -76,15 +76,15 @@ class OnlineAgent:
         """Choose an action for an observation as the environment gave it."""
         if self._awaiting_outcome:
             raise InputError("act was called twice in a row. Call observe after each act.")
-        seen = Outcome({SOLO: observation}, {SOLO: mask}, {})
-        if self._scribe.acting:
-            self._take(self._scribe.record(seen._replace(rewards={SOLO: self._reward})))
-        if not self._scribe.acting:
-            self._take(self._scribe.begin(seen))
+        inputs = Outcome({SOLO: observation}, {SOLO: mask}, {})
+        if self._builder.acting:
+            self._take(self._builder.record(inputs._replace(rewards={SOLO: self._reward})))
+        if not self._builder.acting:
+            self._take(self._builder.begin(inputs))
         in_observation = isinstance(observation, Mapping) and MASK_KEY in observation
         self._masked |= mask is not None or in_observation
         self._awaiting_outcome, self._last_observation = True, observation
-        return self._scribe.actions({SOLO: self._decision})[SOLO]
+        return self._builder.actions({SOLO: self._decision})[SOLO]
 
     def observe(
         self,
@@ -102,7 +102,7 @@ class OnlineAgent:
         if any(ends):
             last = self._last_observation if final_observation is None else final_observation
             results = ({SOLO: value} for value in (self._reward, *ends))
-            self._take(self._scribe.record(Outcome({SOLO: last}, {}, {}, *results)))
+            self._take(self._builder.record(Outcome({SOLO: last}, {}, {}, *results)))
         self._awaiting_outcome = False
         self._steps += 1
 
@@ -117,13 +117,13 @@ class OnlineAgent:
         joined = iter([torch.cat(column)[:, 0][at] for column in columns])
         rollout = tree_map(lambda _: next(joined), self._rows[0])
         rollout = rollout._replace(live=rollout.live & self._runtime.upload(live))
-        progress = min(self._board.step / self._config.steps, self._most_progress)
+        progress = min(self._stats.step / self._config.steps, self._most_progress)
         metrics = self._trainee.learn(rollout, progress)
-        line = self._board.add(self._steps, self._episodes, {SOLO: metrics})
-        self._trainee.publish(self._board.step - self._steps, self._board.step)
+        line = self._stats.add(self._steps, self._episodes, {SOLO: metrics})
+        self._trainee.publish(self._stats.step - self._steps, self._stats.step)
         line["seconds"] = round(time.monotonic() - self._started, 3)
         self._rows, self._episodes, self._steps = self._rows[used:], [], 0
-        self._runtime.streams.begin(self._board.updates)
+        self._runtime.streams.begin(self._stats.updates)
         self._log.append(line)
         return dict(line)
 
@@ -135,7 +135,7 @@ class OnlineAgent:
         team = self._layout.teams[SOLO].model_copy(update={"masked": self._masked})
         layout = self._layout.model_copy(update={"teams": {SOLO: team}})
         policies = {SOLO: self._trainee.published}
-        saved = SavedPolicy(layout, self._config.env, policies, self._board.step)
+        saved = SavedPolicy(layout, self._config.env, policies, self._stats.step)
         with folder.locked():
             self._own_folders.add(folder.path.resolve())
             saved.save(folder.inside(POLICY))
@@ -143,19 +143,19 @@ class OnlineAgent:
             lines = "".join(json.dumps(line) + "\n" for line in self._log)
             write_atomically(folder.inside(METRICS), lines.encode())
 
-    def _take(self, arrival: Arrival) -> None:
-        rows = arrival.teams[SOLO]
-        self._episodes += arrival.episodes
-        if arrival.steps:
+    def _take(self, timestep: TimeStep) -> None:
+        rows = timestep.teams[SOLO]
+        self._episodes += timestep.episodes
+        if timestep.steps:
             self._rows[-1].reward.fill_(float(rows.reward[0]))
             self._rows[-1].terminated.fill_(bool(rows.terminated[0]))
-        if rows.live[0] or self._scribe.cut_short:
-            player = self._player
-            noise = player.policy.draw_noise(self._runtime.streams["acting"], 1)
-            self._decision = player.decide(rows, noise)
-            live = torch.full_like(player.seen.first, bool(rows.live[0]))
-            outcome = torch.zeros_like(player.acted.value), torch.zeros_like(live)
-            self._rows.append(Rollout(player.seen, player.acted, live, *outcome))
+        if rows.live[0] or self._builder.cut_short:
+            actor = self._actor
+            noise = actor.policy.draw_noise(self._runtime.streams["acting"], 1)
+            self._decision = actor.decide(rows, noise)
+            live = torch.full_like(actor.inputs.first, bool(rows.live[0]))
+            outcome = torch.zeros_like(actor.acted.value), torch.zeros_like(live)
+            self._rows.append(Rollout(actor.inputs, actor.acted, live, *outcome))
 
     def _cut_steps(self) -> tuple[np.ndarray, np.ndarray, int] | None:
         """Fold the rows into columns: their indices, which are live, and how many are used up.

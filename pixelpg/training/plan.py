@@ -4,18 +4,18 @@ from dataclasses import dataclass
 
 from pixelpg.config.reading import Layer, merge
 from pixelpg.config.resolving import resolve, validate
-from pixelpg.envs.source import EnvLike, Source, name_of
-from pixelpg.envs.survey import Survey, lay_out, survey
+from pixelpg.config.settings import Config
+from pixelpg.envs.factory import EnvFactory, EnvLike, name_of
+from pixelpg.envs.probe import EnvInfo, make_layout, probe
 from pixelpg.errors import InputError
-from pixelpg.settings import Config
 from pixelpg.specs import Layout
 
 
 @dataclass
 class Plan:
     config: Config
-    source: Source
-    found: Survey
+    factory: EnvFactory
+    env_info: EnvInfo
     layout: Layout
     notes: list[str]  # what was assumed or skipped
 
@@ -23,29 +23,29 @@ class Plan:
 def make_plan(user: Layer, env: EnvLike = None) -> Plan:
     if env is not None:
         user = merge(user, {"env": {"id": name_of(env)}})
-    source = Source(validate(user).env, env)
-    return plan_for(user, source, survey(source))
+    factory = EnvFactory(validate(user).env, env)
+    return plan_for(user, factory, probe(factory))
 
 
-def plan_for(user: Layer, source: Source, found: Survey) -> Plan:
-    kind = "pixels" if has_pictures(lay_out(found, validate(user))[0]) else "vector"
-    if source.atari and kind == "pixels":
+def plan_for(user: Layer, factory: EnvFactory, env_info: EnvInfo) -> Plan:
+    kind = "pixels" if has_pictures(make_layout(env_info, validate(user))[0]) else "vector"
+    if factory.atari and kind == "pixels":
         kind, user = "atari", merge(_loaded_frame_size(validate(user)), user)
     config = resolve(user, kind)
-    if found.vector_count or source.single:
-        env = config.env.model_copy(update={"count": found.vector_count or 1})
+    if env_info.vector_count or factory.single:
+        env = config.env.model_copy(update={"count": env_info.vector_count or 1})
         config = config.model_copy(update={"env": env})
-    if source.single and (config.workers > 1 or config.eval.every):
+    if factory.single and (config.workers > 1 or config.eval.every):
         raise InputError(
             "workers and eval.every need more environments than the one instance given. "
             "Give a function that makes the environment."
         )
-    layout, notes = lay_out(found, config)
+    layout, notes = make_layout(env_info, config)
     if all(name in config.teams and config.teams[name].frozen for name in layout.teams):
         raise InputError(
             "every team is frozen, so nothing would learn. Use `pixelpg eval` instead."
         )
-    return Plan(config, Source(config.env, source.given), found, layout, notes)
+    return Plan(config, EnvFactory(config.env, factory.given), env_info, layout, notes)
 
 
 def _loaded_frame_size(asked: Config) -> Layer:

@@ -6,16 +6,16 @@ import shlex
 from pixelpg.backend.ranks import Ranks
 from pixelpg.config.reading import merge
 from pixelpg.config.resolving import validate
-from pixelpg.envs.survey import survey
+from pixelpg.config.settings import Config
+from pixelpg.envs.probe import probe
 from pixelpg.errors import InputError, RunError, Untrusted
-from pixelpg.settings import Config
 from pixelpg.storage.archive import load_archive
 from pixelpg.storage.policies import check_encoder
 from pixelpg.storage.runs import CONFIG, POLICY, RunFolder
-from pixelpg.storage.trust import source_for
+from pixelpg.storage.trust import factory_for
+from pixelpg.training.episode_stats import EpisodeStats
 from pixelpg.training.job import Job
 from pixelpg.training.plan import Plan, plan_for
-from pixelpg.training.scoreboard import Scoreboard
 from pixelpg.training.trainer import Trainer
 from pixelpg.types import State
 
@@ -25,8 +25,8 @@ def reopen(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Plan, S
     saved, state = _read(job, ranks, stack)
     if state is None and not job.trust:
         _check_restart(saved)
-    source = source_for(saved.env, job.env, job.trust)
-    settings = saved.model_dump() | {"env": source.settings.model_dump(), "workers": ranks.size}
+    factory = factory_for(saved.env, job.env, job.trust)
+    settings = saved.model_dump() | {"env": factory.settings.model_dump(), "workers": ranks.size}
     settings = merge(settings, job.settings)
     total = validate(settings).steps
     if state and total != saved.steps and total < state["step"]:
@@ -34,22 +34,24 @@ def reopen(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Plan, S
             f"the run is already at step {state['step']:,}. --steps is the total, so give more."
         )
     if state and "steps" in job.settings:
-        board = Scoreboard(multi_agent=False)
-        board.load_state_dict(state["board"])
-        if board.reached(saved.stop_at):
+        stats = EpisodeStats(multi_agent=False)
+        stats.load_state_dict(state["board"])
+        if stats.reached(saved.stop_at):
             settings["stop_at"] = None  # it got there, and the user asks for more
-    return plan_for(settings, source, survey(source)), state
+    return plan_for(settings, factory, probe(factory)), state
 
 
 def restore(trainer: Trainer, state: State) -> bool:
     """Returns whether the run goes on exactly as it would have."""
     try:
         for name, policy in trainer.policies.items():
-            trainee = trainer.trainees[name]
-            if trainee.learner and policy.design.q_values != (trainer.plan.config.algo == "dqn"):
+            team_learner = trainer.team_learners[name]
+            if team_learner.learner and policy.design.q_values != (
+                trainer.plan.config.algo == "dqn"
+            ):
                 raise ValueError("it was trained by another algorithm")
             # Making a learner may have reset what it schedules, such as DQN's epsilon.
-            for each in (policy, trainee.published):
+            for each in (policy, team_learner.published):
                 each.load_state_dict(state["teams"][name]["weights"])
         return trainer.load_state_dict(state)
     except RunError:

@@ -12,19 +12,19 @@ from pixelpg.backend.ranks import Ranks
 from pixelpg.backend.runtime import Runtime
 from pixelpg.backend.streams import Streams
 from pixelpg.config.reading import merge
-from pixelpg.envs.survey import check_fit
+from pixelpg.envs.probe import check_fit
 from pixelpg.errors import RunError, log
 from pixelpg.storage.policies import SavedPolicy
 from pixelpg.storage.runs import RunFolder
 from pixelpg.training.build import new_policies
 from pixelpg.training.job import Interrupted, Job, Run
-from pixelpg.training.keeper import Keeper
+from pixelpg.training.launch.signals import stop_requests
+from pixelpg.training.launch.watchdog import interrupting_stalls
 from pixelpg.training.plan import Plan, has_pictures, make_plan
 from pixelpg.training.progress import Display
 from pixelpg.training.resuming import reopen, restore
-from pixelpg.training.signals import stop_requests
+from pixelpg.training.run_writer import RunWriter
 from pixelpg.training.trainer import Trainer
-from pixelpg.training.watchdog import interrupting_stalls
 from pixelpg.types import State
 
 MAX_THREADS = 16  # these networks are too small to gain from more
@@ -50,26 +50,26 @@ def run_job(job: Job, ranks: Ranks) -> Run:
         if ranks.leads and not job.resume:
             stack.enter_context(folder.locked())
             folder.check_unused()
-        keeper = stack.enter_context(contextlib.closing(Keeper(folder, trainer, state, started)))
+        writer = stack.enter_context(contextlib.closing(RunWriter(folder, trainer, state, started)))
         del state  # it may hold a copy of the replay
-        keeper.save()
+        writer.save()
 
         shown = job.progress and ranks.leads
-        display = stack.enter_context(Display(trainer.board.step, plan.config.steps, shown))
+        display = stack.enter_context(Display(trainer.stats.step, plan.config.steps, shown))
         display.say(_introduce(trainer, folder, exact))
         for note in plan.notes if ranks.leads else ():
             log.warning(note)
         try:
             with interrupting_stalls(plan.config.env.timeout):
                 for line in trainer.updates(stop_asked):
-                    keeper.after_update(line)
+                    writer.after_update(line)
                     display.update(line, trainer.finished)
-            keeper.save()
+            writer.save()
         except Exception:
-            display.say(f"{folder.path} can be resumed from step {keeper.saved_step:,}.")
+            display.say(f"{folder.path} can be resumed from step {writer.saved_step:,}.")
             raise
-        board = trainer.board
-        run = Run(folder.path, board.step, board.score, keeper.seconds, dict(trainer.seconds))
+        stats = trainer.stats
+        run = Run(folder.path, stats.step, stats.score, writer.seconds, dict(trainer.seconds))
     if not trainer.finished:
         raise Interrupted(run)
     return run
@@ -84,7 +84,7 @@ def _build(
     stack.enter_context(_computing(device, cores if has_pictures(plan.layout) else 1))
     if state:
         saved = SavedPolicy.from_state(state, trust)
-        check_fit(saved.layout, plan.found, config.env.id)
+        check_fit(saved.layout, plan.env_info, config.env.id)
         plan.layout, policies = saved.layout, saved.policies
     else:
         policies = new_policies(config, plan.layout)
@@ -123,7 +123,7 @@ def _computing(device: torch.device, threads: int) -> Iterator[None]:
 
 
 def _introduce(trainer: Trainer, folder: RunFolder, exact: bool | None) -> str:
-    config, step = trainer.plan.config, trainer.board.step
+    config, step = trainer.plan.config, trainer.stats.step
     if trainer.finished:
         return f"{folder.path} has finished, at step {step:,}. To train on, give more --steps."
     if exact is not None:

@@ -40,8 +40,12 @@ class Rig:
         plan = make_plan(user_layer(None, SMALL, {"algo": algo, **(settings or {})}), env)
         runtime = Runtime(torch.device("cpu"), Streams(0))
         self.trainer = Trainer(plan, new_policies(plan.config, plan.layout), runtime, cores=1)
-        self._team, trainee = next(iter(self.trainer.trainees.items()))
-        self.policy, self.learner, self.learn = trainee.policy, trainee.learner, trainee.learn
+        self._team, team_learner = next(iter(self.trainer.team_learners.items()))
+        self.policy, self.learner, self.learn = (
+            team_learner.policy,
+            team_learner.learner,
+            team_learner.learn,
+        )
 
     def collect_all(self):
         rollouts = self.trainer.collector.collect().rollouts

@@ -63,9 +63,9 @@ def test_each_epoch_takes_every_live_row_once():
     rig = Rig(Noise, "ppo", {"ppo.epochs": 2, "ppo.minibatch": 7})
     rollout = rig.collect()
     batches = rig.batches_of(rollout)
-    expected = rollout.seen.inputs[0][:-1][rollout.live[:-1]][:, 0].tolist()
+    expected = rollout.inputs.obs[0][:-1][rollout.live[:-1]][:, 0].tolist()
     epochs = [
-        [x for batch in half for x in batch.seen.inputs[0][batch.live][:, 0].tolist()]
+        [x for batch in half for x in batch.inputs.obs[0][batch.live][:, 0].tolist()]
         for half in (batches[:5], batches[5:])
     ]
     assert sorted(epochs[0]) == sorted(epochs[1]) == sorted(expected)
@@ -83,7 +83,7 @@ def test_the_value_clip_starts_from_the_critics_output_when_its_units_move():
     rig.batches_of(rig.collect())  # the first returns give it units
     for _ in range(2):
         (batch,) = rig.batches_of(rig.collect())
-        output = rig.policy(batch.seen).value
+        output = rig.policy(batch.inputs).value
         torch.testing.assert_close(batch.targets[3], output.detach(), atol=1e-4, rtol=0)
 
 

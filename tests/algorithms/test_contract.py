@@ -31,7 +31,7 @@ def test_the_ppo_ratio_is_one_before_the_first_step(actions, network):
     rig = Rig(partial(Noise, *ACTIONS[actions]), "ppo", settings).scramble()
     rig.train(2)  # so that statistics and memory have something in them
     for batch in rig.batches_of(rig.collect()):
-        log_prob = rig.policy(batch.seen).distribution.log_prob(batch.action)
+        log_prob = rig.policy(batch.inputs).distribution.log_prob(batch.action)
         assert (log_prob - batch.targets[0])[batch.live].abs().max() < 1e-4
         assert rig.learner.loss(batch)["approx_kl"][batch.live].max() < 1e-7
 
@@ -52,7 +52,7 @@ def test_a_row_that_is_not_live_changes_no_update(algo, network):
         rollout.acted.log_prob[rows] = -500
         rollout.acted.action[rows] = (rollout.acted.action[rows] + 1) % 3
         if algo != "dqn":  # Q-learning takes the value of a time limit's row from its inputs
-            rollout.seen.inputs[0][rows] = 1e3
+            rollout.inputs.obs[0][rows] = 1e3
         rig.learn(rollout, 0.0)
         return rig.weights()
 

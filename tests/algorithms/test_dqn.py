@@ -26,7 +26,7 @@ def batch_of_first_rows(settings, time_limit=False, legal=(True, True)):
     fix_q(rig.learner.target, [16.0, 32.0])
     fix_q(rig.policy, [8.0, 4.0])
     rollout = rig.collect()
-    rollout.seen.mask[:] = torch.tensor(legal)
+    rollout.inputs.mask[:] = torch.tensor(legal)
     rollout.acted.action.zero_()
     rig.learner.replay.add(rollout)
     return rig, rig.learner.make_batch(torch.arange(3), torch.zeros(3, dtype=torch.long))
@@ -83,7 +83,7 @@ def test_dueling_adds_a_value_to_centred_advantages(dueling, expected):
     with torch.no_grad():
         rig.policy.value_head.weight.zero_()
         rig.policy.value_head.bias.fill_(100)
-    assert rig.policy(batch.seen).scores[0, 0, 0].tolist() == expected
+    assert rig.policy(batch.inputs).scores[0, 0, 0].tolist() == expected
 
 
 def test_the_target_network_is_copied_every_so_many_steps():

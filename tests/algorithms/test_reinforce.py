@@ -65,7 +65,7 @@ def test_the_guard_halves_the_step_until_the_exact_kl_fits(env, core):
     assert metrics["halvings"] > 0 and not metrics["undone"]
     expected = (free.weights() - start) / 2 ** metrics["halvings"]
     torch.testing.assert_close(held.weights() - start, expected, atol=1e-6, rtol=0)
-    kl = rollout.acted.distribution.kl(held.policy(rollout.seen).distribution)[rollout.live]
+    kl = rollout.acted.distribution.kl(held.policy(rollout.inputs).distribution)[rollout.live]
     assert metrics["kl"] == pytest.approx(kl.mean().item(), rel=0.02)
     assert 1e-5 < metrics["kl"] <= 1e-4  # a halving quarters it, so one fewer wouldn't have done
 

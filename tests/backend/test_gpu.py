@@ -9,7 +9,7 @@ import torch
 
 import pixelpg
 from pixelpg.backend.graphs import Graphed
-from pixelpg.training.trainee import Trainee
+from pixelpg.training.team_learner import TeamLearner
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -45,10 +45,10 @@ def test_one_wait_for_each_acting_step_and_none_in_gradient_steps(make_trainer):
             torch.cuda.set_sync_debug_mode("default")
         return result, sum("called a synchronizing" in str(w.message) for w in caught)
 
-    harvest, count = waits(trainer.collector.collect)
-    assert count == len(harvest.rollouts["agent"].live)
-    learner = trainer.trainees["agent"].learner
-    assert waits(lambda: learner.update(harvest.rollouts["agent"], 0.5))[1] == 0
+    experience, count = waits(trainer.collector.collect)
+    assert count == len(experience.rollouts["agent"].live)
+    learner = trainer.team_learners["agent"].learner
+    assert waits(lambda: learner.update(experience.rollouts["agent"], 0.5))[1] == 0
 
 
 def test_a_function_that_cannot_be_captured_falls_back(caplog):
@@ -77,6 +77,6 @@ def test_two_workers_train_on_the_device(tmp_path):
 
 
 def test_running_out_of_memory_names_the_setting(tmp_path, monkeypatch):
-    monkeypatch.setattr(Trainee, "learn", lambda *_: torch.empty(2**42, device="cuda"))
+    monkeypatch.setattr(TeamLearner, "learn", lambda *_: torch.empty(2**42, device="cuda"))
     with pytest.raises(pixelpg.RunError, match=r"optim\.chunk"):
         pixelpg.train(steps=1, device="cuda", out=tmp_path, progress=False)

@@ -14,8 +14,8 @@ from pixelpg.backend.trees import leaves
 from pixelpg.learning.batches import to_batch
 from pixelpg.nets.policy import Policy
 from pixelpg.training.build import settle_precision
-from pixelpg.training.tape import acting_function, blank_rollout
-from pixelpg.training.trainee import Trainee
+from pixelpg.training.rollout_writer import acting_function, blank_rollout
+from pixelpg.training.team_learner import TeamLearner
 
 
 class Tracing(Runtime):
@@ -52,11 +52,11 @@ def test_the_update_reads_no_value_on_the_meta_device(make_trainer, variant, mon
     monkeypatch.setattr(torch, "_fused_adam_", fused_adam)
     trainer = make_trainer(variant)
     config, policy = trainer.plan.config, trainer.policies["agent"]
-    trainee = Trainee("agent", policy, config, trainer.runtime, config.env.count)
+    team_learner = TeamLearner("agent", policy, config, trainer.runtime, config.env.count)
     policy.to("meta")
     runtime = Runtime(torch.device("meta"), Streams(0))
     arguments = (config.env.count,) if config.algo == "dqn" else ()
-    learner = type(trainee.learner)(policy, config, runtime, *arguments)
+    learner = type(team_learner.learner)(policy, config, runtime, *arguments)
     rollout = blank_rollout(policy, 9, config.env.count, "meta")
     if config.algo == "reinforce":  # around its one step, it waits to trim padding and check KL
         learner.optimiser.step(to_batch(rollout, rollout.reward[:-1], rollout.reward[:-1]))
@@ -75,7 +75,7 @@ def test_acting_mixes_no_devices(make_trainer, variant):
                 for name, old in tensors.items():
                     if old is not None:
                         tensors[name] = torch.empty(old.shape, dtype=old.dtype, device="cuda")
-        seen = blank_rollout(policy, 1, 4, "cuda").seen
+        seen = blank_rollout(policy, 1, 4, "cuda").inputs
         options, dimensions = seen.mask.shape[-2:].numel(), policy.team.actions.dimensions
         result = acting_function(policy)(
             seen, torch.zeros(1, 4, options + dimensions, device="cuda")
@@ -96,7 +96,7 @@ def test_a_graph_that_disagrees_is_dropped_and_its_trials_are_undone(monkeypatch
 
 def test_a_precision_that_fails_is_turned_off(make_trainer, monkeypatch, caplog):
     trainer = make_trainer({})
-    policy, seen = trainer.policies["agent"], trainer.collector.first_rows()["agent"].seen
+    policy, seen = trainer.policies["agent"], trainer.collector.first_rows()["agent"].inputs
     settle_precision(policy, seen, "bf16")
     assert policy.actor.half_precision
     monkeypatch.setattr(torch, "autocast", None)

@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from pixelpg.training.progress import Display
 from tests.training.fragile import PIXELPG, TINY_FLAGS, last_line
-from tools.fault_run import differences
+from tools.checks.fault_run import differences
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +75,7 @@ def test_train_writes_a_run_that_its_config_repeats(cli, tmp_path):
 
 
 def test_every_hint_at_the_end_works_when_typed(cli, tmp_path):
-    (tmp_path / "my game.py").write_text("from pixelpg.envs.slingshot.env import SlingshotEnv")
+    (tmp_path / "my game.py").write_text("from pixelpg.games.slingshot.env import SlingshotEnv")
     small = ["--set", "frames.size=36", "--set", "model.width=8", "--steps", 16]
     _, out, _ = cli("train", "my game.py:SlingshotEnv", *TINY_FLAGS, *small, "--out", "a run")
     hints = [shlex.split(line) for line in out.partition("Next:\n")[2].splitlines()]

@@ -50,14 +50,14 @@ def collect(place, algo, max_steps):
     with closing(open_groups(plan, 1, CPU)[0]) as envs:
         collector = Collector([envs], policies, steps, Runtime(CPU, Streams(0)))
         for _ in range(12):
-            harvest = collector.collect()
-            seen, acted, *flags = harvest.rollouts[SOLO]
-            fields = seen.inputs[0], seen.first, acted.action[..., 0], *flags
+            experience = collector.collect()
+            seen, acted, *flags = experience.rollouts[SOLO]
+            fields = seen.obs[0], seen.first, acted.action[..., 0], *flags
             for index, rows in enumerate(columns):
                 new = list(zip(*(field[:, index].tolist() for field in fields), strict=True))
                 rows += new[:-1] if steps else new  # the last row opens the next rollout
-            episodes += harvest.episodes
-            total += harvest.steps
+            episodes += experience.episodes
+            total += experience.steps
     return columns, episodes, total
 
 

@@ -34,14 +34,14 @@ def check_against(naive, replay, capacity):
     assert len(set(zip(time.tolist(), column.tolist(), strict=True))) > 0.9 * replay.rows
     window = replay.window(time, column)
     for ahead in range(WINDOW + 1):
-        for got, rows in zip(leaves(replay.seen(time + ahead, column)), seen, strict=True):
+        for got, rows in zip(leaves(replay.inputs(time + ahead, column)), seen, strict=True):
             assert torch.equal(got[0], rows[time + ahead, column])
         for got, (rows,) in zip(window, (live, action, reward, terminated), strict=True):
             assert torch.equal(got[ahead], rows[time + ahead, column])
 
 
 def rows_of(rollout):
-    fields = rollout.seen, rollout.live, rollout.acted.action, rollout.reward, rollout.terminated
+    fields = rollout.inputs, rollout.live, rollout.acted.action, rollout.reward, rollout.terminated
     return tree_map(lambda x: x[:-1], fields)
 
 

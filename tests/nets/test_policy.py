@@ -5,11 +5,11 @@ import torch
 from torch import nn
 
 from pixelpg.backend.trees import tree_map
+from pixelpg.config.settings import ModelSettings
 from pixelpg.errors import InputError
 from pixelpg.maths.returns import moment_sums
 from pixelpg.nets.encoders import make_encoder
 from pixelpg.nets.normalizers import InputNormalizer, ValueScale
-from pixelpg.settings import ModelSettings
 from tests.algorithms.rig import Noise, Rig
 
 LSTM = {"model.core": "lstm"}
@@ -33,10 +33,10 @@ def test_stepwise_acting_equals_one_unrolled_pass(picture, settings):
     def joined(read):
         return torch.cat([read(rollout) for rollout in rollouts])
 
-    seen = rollouts[0].seen._replace(
-        inputs=(joined(lambda r: r.seen.inputs[0]),),
-        mask=joined(lambda r: r.seen.mask),
-        first=joined(lambda r: r.seen.first),
+    seen = rollouts[0].inputs._replace(
+        obs=(joined(lambda r: r.inputs.obs[0]),),
+        mask=joined(lambda r: r.inputs.mask),
+        first=joined(lambda r: r.inputs.first),
     )
     assert seen.first[1:].any()
     output = rig.policy(seen)
@@ -48,10 +48,10 @@ def test_stepwise_acting_equals_one_unrolled_pass(picture, settings):
 
 def test_memory_reaches_to_the_start_of_the_episode_and_no_further():
     rig = Rig(Noise, "a2c", LSTM).scramble()
-    seen = rig.collect().seen
+    seen = rig.collect().inputs
     seen.first[:] = (torch.arange(9) % 5 == 0)[:, None]
     before = rig.policy(seen).value
-    seen.inputs[0][1] += 1
+    seen.obs[0][1] += 1
     changed = (rig.policy(seen).value != before).all(1)
     assert changed.tolist() == [False] + [True] * 4 + [False] * 4
 
@@ -59,7 +59,7 @@ def test_memory_reaches_to_the_start_of_the_episode_and_no_further():
 @pytest.mark.parametrize("separate", [False, True])
 def test_a_separate_critic_shares_no_weight_with_the_actor(separate):
     rig = Rig(Noise, "a2c", LSTM | {"model.separate_critic": separate})
-    output, weights = rig.policy(rig.collect().seen), list(rig.policy.parameters())
+    output, weights = rig.policy(rig.collect().inputs), list(rig.policy.parameters())
     actor, critic = (
         torch.autograd.grad(x.sum(), weights, allow_unused=True, retain_graph=True)
         for x in (output.scores, output.value)

@@ -12,13 +12,13 @@ import pytest
 import torch
 
 import pixelpg
-from pixelpg.settings import Config
+from pixelpg.config.settings import Config
 from pixelpg.storage import archive
 from pixelpg.storage.archive import Damaged, load_archive, save_archive
 from pixelpg.storage.policies import load_policy
 from pixelpg.storage.runs import RunFolder
 from tests.training.fragile import TINY, TINY_FLAGS, last_line
-from tools.fault_run import differences
+from tools.checks.fault_run import differences
 
 
 @pytest.fixture

@@ -8,14 +8,14 @@ import pytest
 
 import pixelpg
 from pixelpg.storage.runs import RunFolder
-from tools.make_fixtures import CURRENT
+from tools.checks.make_fixtures import CURRENT
 
 VERSIONS = sorted((Path(__file__).parents[1] / "fixtures").glob("formats-*"))
 every_version = pytest.mark.parametrize("fixtures", VERSIONS, ids=lambda path: path.name)
 
 
 def test_todays_formats_have_fixtures():
-    assert CURRENT in VERSIONS, "run python tools/make_fixtures.py"
+    assert CURRENT in VERSIONS, "run python tools/checks/make_fixtures.py"
 
 
 @every_version

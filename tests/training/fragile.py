@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 import psutil
 
-from pixelpg.envs.slingshot.env import SlingshotEnv
+from pixelpg.games.slingshot.env import SlingshotEnv
 
 FRAGILE = f"{__file__}:Fragile"
 PIXELPG = [sys.executable, "-m", "pixelpg"]

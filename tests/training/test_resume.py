@@ -7,10 +7,10 @@ import torch
 import pixelpg
 from pixelpg.storage.archive import load_archive
 from pixelpg.storage.runs import RunFolder
-from pixelpg.training.keeper import Keeper
+from pixelpg.training.run_writer import RunWriter
 from tests.training.fragile import FRAGILE, TINY, TINY_FLAGS, Cues, last_line
-from tools import fault_run
-from tools.fault_run import differences
+from tools.checks import fault_run
+from tools.checks.fault_run import differences
 
 
 @pytest.fixture
@@ -30,16 +30,16 @@ def test_a_run_that_crashed_between_checkpoints_ends_like_one_left_alone(
 ):
     settings = {"seed": 1, "steps": 150, "checkpoint_every": 60}
     fault_run.carry_on(scenario, settings, tmp_path / "alone")
-    after_update = Keeper.after_update
+    after_update = RunWriter.after_update
 
-    def crash(keeper, line):
-        if 60 <= keeper.saved_step < line["step"]:
-            monkeypatch.setattr(Keeper, "after_update", after_update)
-            keeper._logs.write(line)
+    def crash(writer, line):
+        if 60 <= writer.saved_step < line["step"]:
+            monkeypatch.setattr(RunWriter, "after_update", after_update)
+            writer._logs.write(line)
             raise MemoryError
-        after_update(keeper, line)
+        after_update(writer, line)
 
-    monkeypatch.setattr(Keeper, "after_update", crash)
+    monkeypatch.setattr(RunWriter, "after_update", crash)
     with pytest.raises(MemoryError):
         fault_run.carry_on(scenario, settings, tmp_path / "crashed")
     assert differences(tmp_path / "alone", tmp_path / "crashed")
@@ -86,15 +86,15 @@ def test_without_a_replay_the_learner_is_kept_and_new_episodes_start(
 ):
     run = pixelpg.train(env, config=TINY | settings, out=tmp_path / "run")
     before, resumed = learned(run), tmp_path / "resumed"
-    save = Keeper.save
+    save = RunWriter.save
 
-    def note_the_start(keeper):
+    def note_the_start(writer):
         if not resumed.exists():
             resumed.mkdir()
-            RunFolder(resumed).save_checkpoint(keeper._trainer.state_dict(), run.steps, 2)
-        save(keeper)
+            RunFolder(resumed).save_checkpoint(writer._trainer.state_dict(), run.steps, 2)
+        save(writer)
 
-    monkeypatch.setattr(Keeper, "save", note_the_start)
+    monkeypatch.setattr(RunWriter, "save", note_the_start)
     assert pixelpg.resume(run, steps=run.steps + 1, env=env).steps > run.steps
     assert "with all it learned, in new episodes" in capsys.readouterr().err
     assert learned(resumed) == before != learned(run)

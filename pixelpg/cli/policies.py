@@ -1,0 +1,185 @@
+"""The commands that use a trained run. Each imports its work late, so that --help is quick."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated
+
+from typer import Argument, Option
+
+from pixelpg.cli import options
+
+
+def evaluate(
+    run: options.Run,
+    env: options.Env = None,
+    episodes: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="How many episodes.  [default: 20, or a whole dataset]"),
+    ] = None,
+    seed: options.Seed = 0,
+    greedy: options.Greedy = False,
+    max_steps: options.MaxSteps = None,
+    as_json: options.Json = False,
+    all_checkpoints: Annotated[
+        bool, Option("--all-checkpoints", help="Score each kept checkpoint, and mark the best.")
+    ] = False,
+    dataset: Annotated[
+        Path | None, Option(metavar="DIR", help="Estimate from logged episodes instead of playing.")
+    ] = None,
+    trust: options.Trust = False,
+) -> None:
+    """Score a run on episodes that training never saw."""
+    from pixelpg.evaluation.evaluate import evaluate
+    from pixelpg.evaluation.summaries import describe_evaluation
+
+    with _stdout_reserved():
+        report = evaluate(
+            run,
+            env=env,
+            episodes=episodes,
+            seed=seed,
+            greedy=greedy,
+            max_steps=max_steps,
+            all_checkpoints=all_checkpoints,
+            dataset=dataset,
+            trust=trust,
+        )
+    print(json.dumps(report) if as_json else describe_evaluation(report))
+
+
+def record(
+    run: options.Run,
+    out: Annotated[Path, Option(metavar="FILE", help="A .gif or .mp4 to write.")],
+    env: options.Env = None,
+    episodes: options.Episodes = 1,
+    seed: options.Seed = 0,
+    greedy: options.Greedy = False,
+    max_steps: options.MaxSteps = None,
+    overlay: Annotated[
+        str | None, Option(metavar="NAMES", help="Any of policy,value,saliency,input.")
+    ] = None,
+    grid: Annotated[bool, Option("--grid", help="Play the episodes at once, in a grid.")] = False,
+    before_after: Annotated[
+        bool, Option("--before-after", help="Put an early policy beside the latest.")
+    ] = False,
+    trust: options.Trust = False,
+) -> None:
+    """Record a run at play, as a GIF or an MP4."""
+    from pixelpg.recording.record import record
+
+    path = record(
+        run,
+        out,
+        env=env,
+        episodes=episodes,
+        seed=seed,
+        greedy=greedy,
+        max_steps=max_steps,
+        overlay=overlay,
+        grid=grid,
+        before_after=before_after,
+        trust=trust,
+    )
+    _wrote(path)
+
+
+def plot(
+    runs: options.Runs,
+    out: Annotated[Path, Option(metavar="FILE", help="A .png, .svg or .pdf to write.")],
+    x: Annotated[str, Option("--x", metavar="AXIS", help="steps or seconds.")] = "steps",
+    trust: options.UnusedTrust = False,
+) -> None:
+    """Draw learning curves. Runs that differ only in their seed share a band."""
+    from pixelpg.evaluation.plot import plot
+
+    _wrote(plot(runs, out, x))
+
+
+def compare(
+    runs: options.Runs, as_json: options.Json = False, trust: options.UnusedTrust = False
+) -> None:
+    """Say which settings end with the better score, over their seeds."""
+    from pixelpg.evaluation.compare import compare
+    from pixelpg.evaluation.summaries import describe_comparison
+
+    report = compare(runs)
+    print(json.dumps(report) if as_json else describe_comparison(report))
+
+
+def predict(
+    run: options.Run,
+    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files or folders.")],
+    as_json: options.Json = False,
+    allow_truncated: Annotated[
+        bool, Option("--allow-truncated", help="Read what there is of a cut-off image.")
+    ] = False,
+    trust: options.Trust = False,
+) -> None:
+    """Give the action and its probabilities for image files."""
+    from pixelpg.evaluation.predict import predict
+    from pixelpg.evaluation.summaries import describe_predictions
+
+    with _stdout_reserved():
+        predictions = predict(run, images, allow_truncated, trust)
+    print(json.dumps(predictions) if as_json else describe_predictions(predictions))
+
+
+def collect(
+    run: options.Run,
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the dataset.")],
+    env: options.Env = None,
+    episodes: options.Episodes = 100,
+    seed: options.Seed = 0,
+    max_steps: options.MaxSteps = None,
+    trust: options.Trust = False,
+) -> None:
+    """Log episodes with the policy's probabilities, for `eval --dataset`."""
+    from pixelpg.datasets.collect import collect
+
+    played = collect(
+        run, out, env=env, episodes=episodes, seed=seed, max_steps=max_steps, trust=trust
+    )
+    steps, score = sum(each.length for each in played), fmean(each.score for each in played)
+    _wrote(out, f": {len(played):,} episodes, {steps:,} steps, mean score {score:.4g}")
+
+
+def export(
+    run: options.Run,
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    trust: options.Trust = False,
+) -> None:
+    """Write one ONNX file that goes from raw observation to action."""
+    from pixelpg.exporting.write import export
+
+    exported = export(run, out, trust)
+    _wrote(exported.path, f", checked against the agent (largest gap {exported.gap:.1g})")
+    for name, kind in exported.inputs.items():
+        print(f"  input   {name}: {kind}")
+    for name in exported.outputs:
+        print(f"  output  {name}")
+
+
+def _stdout_reserved() -> contextlib.AbstractContextManager[object]:
+    """What the user's environment or encoder prints would spoil the JSON."""
+    return contextlib.redirect_stdout(sys.stderr)
+
+
+def _wrote(path: Path, more: str = "") -> None:
+    from pixelpg.storage.outputs import printable
+
+    print(f"Wrote {printable(path)}{more}")
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "eval": evaluate,
+    "record": record,
+    "plot": plot,
+    "compare": compare,
+    "predict": predict,
+    "collect": collect,
+    "export": export,
+}

@@ -1,0 +1,213 @@
+"""Make environments from an id, an import path, a function or an instance."""
+
+import contextlib
+import importlib.util
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.vector import VectorEnv
+
+from pixelpg.config.settings import EnvSettings
+from pixelpg.envs import wrappers
+from pixelpg.envs.adapters import OLD_GYM, close_quietly
+from pixelpg.envs.atari import MAX_NOOPS
+from pixelpg.errors import InputError, PixelpgError, RunError, require, suggest
+from pixelpg.games.traffic import TRAFFIC, TrafficEnv
+from pixelpg.imports import import_reference, names_code
+
+os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # it would print into our stdout
+if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or SDL prints an error at each rendering
+
+EnvLike = Any  # an id or import path, a function that makes an environment, or an environment
+
+
+def name_of(env: EnvLike) -> str:
+    """The `env.id` under which a run remembers its environment."""
+    if isinstance(env, str | os.PathLike):
+        return os.fspath(env)
+    if inspect.isclass(env) or inspect.isfunction(env):
+        return f"{env.__module__}:{env.__qualname__}"
+    # Its class alone would rebuild an instance, or a partial, without its arguments and wrappers.
+    return f"<instance>:{type(getattr(env, 'unwrapped', env)).__name__}"
+
+
+class EnvFactory:
+    """Makes one environment after another. `given` stands in for the id if it is no string."""
+
+    def __init__(self, settings: EnvSettings, given: EnvLike = None) -> None:
+        self.settings = settings
+        self.given = None if isinstance(given, str | os.PathLike) else given
+        self.single = self.given is not None and not callable(self.given)
+
+    @property
+    def atari(self) -> dict[str, Any] | None:
+        """The emulator's arguments, if this is an Atari id."""
+        name = self.settings.id.removeprefix("ale_py:")
+        if self.given is not None or names_code(name):
+            return None
+        spec = _gym_spec(name)
+        if spec is None or not str(spec.entry_point).startswith("ale_py."):
+            return None
+        return spec.kwargs | self.settings.kwargs
+
+    def make(self, film: bool = False) -> Any:
+        """A new environment. With `film` it renders, if it can."""
+        settings = self.settings
+        try:
+            env = self._make_plain(film or settings.from_pixels, film and not settings.from_pixels)
+            if not self.single and _may_be_blind(env):
+                close_quietly(env)
+                env = self._make_plain(render=True, every_frame=False)
+        except PixelpgError:
+            raise
+        except Exception as error:
+            # Any other TypeError is a bug in the environment, whose traceback should show.
+            misfit = isinstance(error, TypeError) and (settings.kwargs or "argument" in str(error))
+            if misfit or isinstance(error, ImportError | gym.error.Error):
+                raise InputError(
+                    f"can't make {settings.id}: {error}\n"
+                    "Check env.kwargs, and install what it needs."
+                ) from error
+            raise RunError(
+                f"making {settings.id} raised {type(error).__name__}: {error}"
+            ) from error
+        if isinstance(env, gym.Env):
+            if self.atari:
+                env = wrappers.NoopStart(env, MAX_NOOPS)
+            if settings.frame_skip > 1:
+                env = wrappers.FrameSkip(env, settings.frame_skip)
+            return wrappers.FromPixels(env) if settings.from_pixels else env
+        if isinstance(env, VectorEnv) and settings.from_pixels and settings.frame_skip == 1:
+            return wrappers.VectorFromPixels(env)
+        _check_other(env, settings)
+        return env
+
+    def _make_plain(self, render: bool, every_frame: bool) -> Any:
+        if self.single:
+            return _borrow(self.given)
+        name, kwargs = self.settings.id, dict(self.settings.kwargs)
+        maker = self.given or (TrafficEnv if name == TRAFFIC else None)
+        if maker is None and names_code(name):
+            module, name = import_reference(name)
+            maker = getattr(module, name, None)
+            if maker is None and not _gym_spec(name) and not _zoo_spec(name):
+                known = [*dir(module), *gym.registry]
+                raise InputError(
+                    f"{self.settings.id}: the module neither defines nor registers {name!r}."
+                    + suggest(name, known)
+                )
+            maker = getattr(maker, "parallel_env", maker)  # PettingZoo's games are modules
+        if maker is not None:
+            if not callable(maker):
+                raise InputError(f"{self.settings.id} should be a class or a function.")
+            return _call(maker, kwargs, _render_mode(maker, every_frame) if render else None)
+        if spec := _gym_spec(name):
+            if self.atari:
+                _silence_emulator()
+                kwargs["frameskip"] = 1  # whatever the id says, env.frame_skip alone repeats
+            entry = spec.entry_point
+            creator = (
+                gym.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
+            )
+            if render and (mode := _render_mode(creator, every_frame)):
+                kwargs["render_mode"] = mode
+            return gym.make(spec, disable_env_checker=True, **kwargs)
+        if spec := _zoo_spec(name):
+            import pettingzoo
+
+            kwargs |= {"render_mode": "rgb_array"} if render else {}
+            return pettingzoo.make("parallel", spec, **kwargs)
+        raise InputError(
+            f"unknown environment {name!r}.{suggest(name, [*gym.registry, TRAFFIC])} Give a "
+            "Gymnasium or PettingZoo id, package.module:name or path/file.py:name."
+        )
+
+
+def _may_be_blind(env: Any) -> bool:
+    """With no render mode, PettingZoo's cooperative Pong observes a screen that it never draws."""
+    if not hasattr(env, "possible_agents") or getattr(env, "render_mode", "") is not None:
+        return False
+    return any(len(env.observation_space(agent).shape or ()) > 1 for agent in env.possible_agents)
+
+
+def _call(maker: Callable[..., Any], kwargs: dict[str, Any], render_mode: str | None) -> Any:
+    if render_mode is None:
+        return maker(**kwargs)
+    try:
+        return maker(**kwargs | {"render_mode": render_mode})
+    except TypeError as error:  # its **kwargs went to something that doesn't render
+        if "render_mode" not in str(error):
+            raise
+        return maker(**kwargs)
+
+
+def _render_mode(maker: Any, every_frame: bool) -> str | None:
+    with contextlib.suppress(ValueError):
+        parameters = inspect.signature(maker).parameters.values()
+        if not any(p.name == "render_mode" or p.kind is p.VAR_KEYWORD for p in parameters):
+            return None
+    metadata = getattr(maker, "metadata", None)
+    modes = metadata.get("render_modes") if isinstance(metadata, dict) else None
+    if every_frame and modes and "rgb_array_list" in modes:
+        return "rgb_array_list"
+    return "rgb_array" if not modes or "rgb_array" in modes else None
+
+
+def _gym_spec(name: str) -> gym.envs.registration.EnvSpec | None:
+    if name not in gym.registry:
+        import ale_py  # noqa: F401 (registers the Atari ids)
+    versions = [key for key in gym.registry if key == name or key.rpartition("-v")[0] == name]
+    return gym.registry[name if name in versions else max(versions)] if versions else None
+
+
+def _zoo_spec(name: str) -> Any:
+    if name.startswith(("atari/", "butterfly/", "classic/", "sisl/")):
+        require("pettingzoo", "teams")
+    if importlib.util.find_spec("pettingzoo") is None:
+        return None
+    import pettingzoo
+
+    registry = getattr(pettingzoo, "parallel_registry", {})
+    return registry.get(name) or registry.get("-v".join(name.rsplit("_v", 1)))
+
+
+def _silence_emulator() -> None:
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+
+
+def _borrow(env: Any) -> Any:
+    if isinstance(env, VectorEnv):
+        return wrappers.BorrowedVector(env)
+    if isinstance(env, gym.Env):
+        return wrappers.Borrowed(env)
+    raise InputError(
+        f"can't use {env!r:.60}. Give an id, or a function that makes the environment."
+    )
+
+
+def _check_other(env: Any, settings: EnvSettings) -> None:
+    if hasattr(env, "agent_iter"):
+        raise InputError(
+            f"{settings.id} is a turn-based PettingZoo environment. Give its parallel_env instead."
+        )
+    if not (isinstance(env, VectorEnv) or hasattr(env, "possible_agents")):
+        if not all(hasattr(env, key) for key in ("step", "observation_space", "action_space")):
+            raise InputError(
+                f"{settings.id} gave {env!r:.60}. It should give a Gymnasium environment or a "
+                "PettingZoo parallel environment."
+            )
+        if not isinstance(env.action_space, gym.Space):
+            raise InputError(f"{settings.id} doesn't use Gymnasium's spaces. {OLD_GYM}")
+    if settings.from_pixels or settings.frame_skip > 1:
+        setting = "env.frame_skip" if settings.frame_skip > 1 else "env.from_pixels"
+        raise InputError(
+            f"{setting} doesn't work on this kind of environment. Leave it out, and wrap "
+            f"{settings.id} yourself."
+        )

@@ -1,0 +1,129 @@
+"""Write the episodes of one environment as rows that keep the row contract."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pixelpg.envs.adapters import Outcome, checked_flag, checked_reward
+from pixelpg.preprocessing.neighbours import reward_weights
+from pixelpg.preprocessing.preprocessor import Preprocessor
+from pixelpg.specs import Layout
+from pixelpg.types import Decision, Episode, Rows, TimeStep
+
+
+class RowBuilder:
+    def __init__(
+        self, layout: Layout, index: int = 0, max_steps: int = 0, life_loss: bool = False
+    ) -> None:
+        self.preprocessor = Preprocessor(layout)
+        self.acting: set[str] = set()  # empty between episodes
+        self.cut_short = False  # whether the last rows are needed to bootstrap from
+        self._layout, self._index = layout, index
+        self._max_steps, self._life_loss = max_steps, life_loss
+        self._weights = reward_weights(layout) if layout.share_rewards else None
+        self._scores = dict.fromkeys(layout.agents, 0.0)
+        self._lives: dict[str, Any] = {}
+        self._length = 0
+
+    def begin(self, outcome: Outcome, after: TimeStep | None = None) -> TimeStep:
+        """The first rows of an episode. They replace those of `after` and keep its outcome."""
+        self.preprocessor.reset()
+        teams = self._rows(outcome, set(outcome.observations), {}, set())
+        self._scores = dict.fromkeys(self._scores, 0.0)
+        self._length, self._lives, self.cut_short = 0, {}, False
+        self._lost_lives(outcome.infos)
+        if after is None:
+            return TimeStep(teams, [], 0)
+        for name, ended in after.teams.items():
+            teams[name] = teams[name]._replace(reward=ended.reward, terminated=ended.terminated)
+        return after._replace(teams=teams)
+
+    def idle(self) -> TimeStep:
+        """Rows of an environment that isn't playing."""
+        self.cut_short = False
+        return TimeStep(self._rows(Outcome({}, {}, {}), set(), {}, set()), [], 0)
+
+    def actions(self, decisions: Mapping[str, Decision]) -> dict[str, Any]:
+        return self.preprocessor.decide(decisions, self.acting)
+
+    def record(self, outcome: Outcome) -> TimeStep:
+        """The rows that follow a step."""
+        rewards = {agent: checked_reward(reward) for agent, reward in outcome.rewards.items()}
+        terminated = _flagged(outcome.terminated, "terminated")
+        done = terminated | _flagged(outcome.truncated, "truncated")
+        acted, going_on = self.acting, set(outcome.observations) - done
+        if self._length + 1 == self._max_steps:
+            going_on = set()
+        # Nothing reads the observation that follows termination, so it may be anything.
+        kept = {a: seen for a, seen in outcome.observations.items() if a not in terminated}
+        ends = terminated | self._lost_lives(outcome.infos)
+        teams = self._rows(
+            outcome._replace(observations=kept), going_on, self._share(rewards), ends
+        )
+        self._length += 1
+        for agent, reward in rewards.items():
+            self._scores[agent] += reward
+        self.cut_short = not going_on and bool(acted - terminated)
+        return TimeStep(teams, [] if going_on else [self._episode()], 1)
+
+    def _rows(
+        self, outcome: Outcome, acting: set[str], rewards: dict[str, float], ends: set[str]
+    ) -> dict[str, Rows]:
+        views = self.preprocessor.see(outcome.observations, outcome.masks, acting)
+        self.acting = acting
+        return {
+            name: Rows(
+                *views[name],
+                live=np.array([agent in self.acting for agent in team.agents]),
+                reward=np.array([rewards.get(agent, 0.0) for agent in team.agents], np.float32),
+                terminated=np.array([agent in ends for agent in team.agents]),
+            )
+            for name, team in self._layout.teams.items()
+        }
+
+    def _share(self, rewards: dict[str, float]) -> dict[str, float]:
+        if self._weights is None:
+            return rewards
+        shared = self._weights @ [rewards.get(agent, 0.0) for agent in self._scores]
+        return dict(zip(self._scores, shared, strict=True))
+
+    def _lost_lives(self, infos: Mapping[str, Any]) -> set[str]:
+        if not self._life_loss:
+            return set()
+        before = self._lives
+        self._lives = {a: info["lives"] for a, info in infos.items() if info and "lives" in info}
+        return {agent for agent, lives in self._lives.items() if lives < before.get(agent, lives)}
+
+    def _episode(self) -> Episode:
+        team_scores = {
+            name: sum(self._scores[agent] for agent in team.agents) / len(team.agents)
+            for name, team in self._layout.teams.items()
+        }
+        score = sum(self._scores.values()) / len(self._scores)
+        return Episode(self._index, score, team_scores, self._length, self.cut_short)
+
+
+def join(timesteps: list[TimeStep]) -> TimeStep:
+    """Put the arrivals of several environments side by side."""
+    teams = {}
+    for name in timesteps[0].teams:
+        inputs, *others = zip(*(timestep.teams[name] for timestep in timesteps), strict=True)
+        joined = tuple(map(np.concatenate, zip(*inputs, strict=True)))
+        teams[name] = Rows(joined, *map(np.concatenate, others))
+    episodes = [episode for timestep in timesteps for episode in timestep.episodes]
+    return TimeStep(teams, episodes, sum(timestep.steps for timestep in timesteps))
+
+
+def share_of(decisions: Mapping[str, Decision], env: int, count: int) -> dict[str, Decision]:
+    """One environment's part of a batch of decisions."""
+    shares = {}
+    for name, (action, probabilities) in decisions.items():
+        members = len(action) // count
+        columns = slice(env * members, (env + 1) * members)
+        shares[name] = Decision(action[columns], probabilities[columns])
+    return shares
+
+
+def _flagged(flags: Mapping[str, Any], name: str) -> set[str]:
+    return {agent for agent, flag in flags.items() if checked_flag(flag, name)}

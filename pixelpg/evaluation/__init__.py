@@ -1,0 +1,1 @@
+"""Score policies, and compare and plot runs."""

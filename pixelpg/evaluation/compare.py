@@ -1,0 +1,92 @@
+"""Compare groups of runs by the scores with which their training ended."""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from pixelpg.envs.factory import EnvFactory
+from pixelpg.errors import InputError, log
+from pixelpg.evaluation.groups import Group, History, group_runs, read_histories, with_scores
+from pixelpg.evaluation.references import reference_for
+from pixelpg.maths.statistics import pooled_iqm, probability_of_improvement
+from pixelpg.storage.runs import PathLike
+
+FINAL_SHARE, FINAL_EPISODES = 0.05, 20
+MIN_RUNS, MIN_SEEDS_PER_ENV = 5, 3
+ATARI = "Atari, human-normalised"
+
+Scores = dict[str, np.ndarray]  # by environment, one for each run
+
+
+def compare(runs: Iterable[PathLike]) -> dict[str, Any]:
+    """The fields of `compare --json`. Only Atari games share a scale, so only they are pooled."""
+    histories = with_scores(read_histories(runs))
+    if not histories:
+        raise InputError("no episode has ended in these runs. Train them for longer.")
+    games = {run.config.env.id for run in histories if reference_for(EnvFactory(run.config.env))}
+    suites: dict[str, list[History]] = {}
+    for run in histories:
+        pooled = len(games) > 1 and reference_for(EnvFactory(run.config.env))
+        suites.setdefault(ATARI if pooled else run.config.env.id, []).append(run)
+    report: dict[str, Any] = {"groups": [], "comparisons": []}
+    for suite, members in suites.items():
+        scored = [(group, _scores(group, suite == ATARI)) for group in group_runs(members)]
+        report["groups"] += [{"env": suite} | _summary(*pair) for pair in scored]
+        ranked = sorted(scored, key=lambda pair: -pooled_iqm(list(pair[1].values()))[0])
+        for (first, ours), (second, theirs) in itertools.combinations(ranked, 2):
+            if ours.keys() != theirs.keys():
+                log.warning(f"{first.label} and {second.label} weren't run on the same games.")
+            if ours.keys() & theirs.keys():
+                names = {"env": suite, "first": first.label, "second": second.label}
+                report["comparisons"].append(names | _contest(ours, theirs))
+    return report
+
+
+def final_score(run: History) -> float:
+    """The mean episode of the last 5% of a run, or of its last 20 episodes if those are more."""
+    later_episodes = run.episodes[::-1].cumsum()[::-1] - run.episodes
+    late = (run.steps >= (1 - FINAL_SHARE) * run.steps[-1]) | (later_episodes < FINAL_EPISODES)
+    return float(np.average(run.returns[late], weights=run.episodes[late]))
+
+
+def _scores(group: Group, normalize: bool) -> Scores:
+    by_env: dict[str, dict[tuple[int, float], float]] = {}
+    for run in group.runs:
+        score, seen = final_score(run), by_env.setdefault(run.config.env.id, {})
+        if (run.config.seed, score) in seen:
+            log.warning(f"{run.path} repeats the seed and score of another run, and counts once.")
+        reference = reference_for(EnvFactory(run.config.env)) if normalize else None
+        seen[run.config.seed, score] = reference.normalize(score) if reference else score
+    return {env: np.array(list(seen.values())) for env, seen in by_env.items()}
+
+
+def _summary(group: Group, scores: Scores) -> dict[str, Any]:
+    iqm, ci95 = pooled_iqm(list(scores.values()))
+    return {
+        "label": group.label,
+        "settings": group.settings,
+        "runs": [
+            {"path": str(run.path), "seed": run.config.seed, "score": final_score(run)}
+            for run in group.runs
+        ],
+        "iqm": iqm,
+        "ci95": ci95,
+        "too_few_seeds": _too_few(list(scores.values())),
+    }
+
+
+def _contest(ours: Scores, theirs: Scores) -> dict[str, Any]:
+    shared = sorted(ours.keys() & theirs.keys())
+    first, second = ([scores[env] for env in shared] for scores in (ours, theirs))
+    probability, ci95 = probability_of_improvement(first, second)
+    if ci95 is None or _too_few(first) or _too_few(second):
+        verdict = "too few seeds to tell"
+    else:
+        verdict = "better" if ci95[0] > 0.5 else "worse" if ci95[1] < 0.5 else "no clear difference"
+    return {"probability_of_improvement": probability, "ci95": ci95, "verdict": verdict}
+
+
+def _too_few(tasks: list[np.ndarray]) -> bool:
+    return sum(map(len, tasks)) < MIN_RUNS or min(map(len, tasks)) < MIN_SEEDS_PER_ENV

@@ -1,0 +1,125 @@
+"""Score a policy on episodes that training never saw."""
+
+from typing import Any
+
+import numpy as np
+
+from pixelpg.datasets.estimate import estimate_from_logs
+from pixelpg.envs.factory import EnvLike
+from pixelpg.errors import InputError, log
+from pixelpg.evaluation.evaluator import Evaluator, check_episodes
+from pixelpg.evaluation.references import reference_for
+from pixelpg.maths.statistics import interquartile_mean, interval
+from pixelpg.storage.archive import Damaged
+from pixelpg.storage.outputs import progress
+from pixelpg.storage.policies import SavedPolicy, load_policy
+from pixelpg.storage.runs import BEST, PathLike, RunFolder
+from pixelpg.storage.trust import factory_for
+
+EPISODES = 20
+
+
+class Report(dict[str, Any]):
+    """The fields of `eval --json`, by key or as attributes."""
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError:
+            raise AttributeError(name) from None
+
+
+def evaluate(
+    run: PathLike,
+    *,
+    env: EnvLike = None,
+    episodes: int | None = None,
+    seed: int = 0,
+    greedy: bool = False,
+    max_steps: int | None = None,
+    all_checkpoints: bool = False,
+    dataset: PathLike | None = None,
+    trust: bool = False,
+) -> Report:
+    """Play `episodes` (20) whole episodes and summarise their raw returns.
+
+    `all_checkpoints` scores every kept checkpoint on the same episodes and reports the best.
+    `dataset` estimates the score from logged episodes instead, with no environment.
+    """
+    count = EPISODES if episodes is None else episodes
+    check_episodes(count, seed)
+    if dataset is not None:
+        if env is not None or max_steps is not None or all_checkpoints:
+            raise InputError(
+                "--dataset plays nothing, so it takes no --env, --max-steps or --all-checkpoints. "
+                "To estimate a checkpoint, give its file as the run."
+            )
+        return Report(estimate_from_logs(load_policy(run, trust), dataset, greedy, episodes))
+    saved = load_policy(run, trust)
+    evaluator = Evaluator(saved.layout, factory_for(saved.env, env, trust), max_steps)
+    if all_checkpoints:
+        report = _best_checkpoint(RunFolder.existing(run), evaluator, count, seed, greedy, trust)
+    else:
+        report = _score(saved, evaluator, count, seed, greedy)
+    if count == 1:
+        log.warning("one episode gives no interval. Raise --episodes.")
+    return report
+
+
+def _score(saved: SavedPolicy, evaluator: Evaluator, count: int, seed: int, greedy: bool) -> Report:
+    with progress("Episodes", count) as advance:
+        played = evaluator.episodes(saved, count, seed, greedy, on_end=advance)
+    returns = np.array([episode.score for episode in played])
+    report = Report(
+        mean=float(returns.mean()),
+        ci95=list(interval(returns, np.mean)),
+        median=float(np.median(returns)),
+        median_ci95=list(interval(returns, np.median)),
+        iqm=float(interquartile_mean(returns)),
+        iqm_ci95=list(interval(returns, interquartile_mean)),
+        returns=returns.tolist(),
+        lengths=[episode.length for episode in played],
+        truncated=sum(episode.truncated for episode in played),
+        greedy=greedy,
+        env=evaluator.factory.settings.id,
+        step=saved.step,
+    )
+    if reference := reference_for(evaluator.factory):
+        report["human_normalized"] = {
+            "value": reference.normalize(report.mean),
+            "ci95": [reference.normalize(bound) for bound in report.ci95],
+            **reference._asdict(),
+        }
+    if saved.layout.multi_agent:
+        report["teams"] = {}
+        for team in saved.layout.teams:
+            scores = np.array([episode.team_scores[team] for episode in played])
+            report.teams[team] = {
+                "mean": float(scores.mean()),
+                "ci95": list(interval(scores, np.mean)),
+            }
+    return report
+
+
+def _best_checkpoint(
+    folder: RunFolder, evaluator: Evaluator, count: int, seed: int, greedy: bool, trust: bool
+) -> Report:
+    reports: dict[int, Report] = {}
+    for path in [*folder.checkpoints(), *filter(lambda p: p.exists(), [folder.inside(BEST)])]:
+        try:
+            saved = load_policy(path, trust)
+        except Damaged:
+            log.warning(f"{path} is damaged, and was left out.")
+            continue
+        if saved.step not in reports:
+            reports[saved.step] = Report(
+                _score(saved, evaluator, count, seed, greedy), path=str(path)
+            )
+    if not reports:
+        raise InputError(f"{folder.path} has no checkpoints. Leave --all-checkpoints out.")
+    best = max(reports.values(), key=lambda report: (report.mean, report.step))
+    checkpoints = [
+        {key: report[key] for key in ("path", "step", "mean", "ci95")} | {"best": report is best}
+        for _, report in sorted(reports.items())
+    ]
+    return Report(best, checkpoints=checkpoints)

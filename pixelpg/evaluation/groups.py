@@ -1,0 +1,109 @@
+"""Read the logs of runs, and group the runs that differ only in their seed or environment."""
+
+import json
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pixelpg.config.settings import Config
+from pixelpg.errors import log
+from pixelpg.storage.outputs import printable
+from pixelpg.storage.runs import PathLike, RunFolder
+
+# Besides the seed and the environment, those that change where or how fast, but not what is learnt.
+_IGNORED = (
+    *("seed", "env.id", "version", "device", "threads", "checkpoint_every", "keep_checkpoints"),
+    *("env.backend", "env.timeout", "gpu.graphs", "eval.every", "eval.episodes"),
+)
+
+
+@dataclass
+class History:
+    """A run's settings, and an entry for each update in which episodes ended."""
+
+    path: Path
+    config: Config
+    steps: np.ndarray
+    seconds: np.ndarray
+    returns: np.ndarray  # the mean of those episodes
+    episodes: np.ndarray  # how many they were
+
+    @property
+    def name(self) -> str:
+        return printable(self.path.resolve().name)
+
+
+@dataclass
+class Group:
+    label: str
+    settings: dict[str, Any]  # those in which the groups differ
+    runs: list[History]
+
+
+def read_histories(runs: Iterable[PathLike]) -> list[History]:
+    folders = {folder.path.resolve(): folder for folder in map(RunFolder.existing, runs)}
+    return [_read(folder) for folder in folders.values()]
+
+
+def with_scores(histories: Sequence[History]) -> list[History]:
+    scored = [history for history in histories if len(history.steps)]
+    empty = ", ".join(str(history.path) for history in histories if not len(history.steps))
+    if empty:
+        log.warning(f"left out, as no episode has ended in them: {empty}")
+    return scored
+
+
+def _read(folder: RunFolder) -> History:
+    rows, ended = [], 0
+    for line in folder.read_metrics():
+        total = line.get("episodes")
+        if isinstance(total, int) and "episode_return" in line:
+            row = line["step"], line["seconds"], line["episode_return"], max(total - ended, 1)
+        elif total == ended:
+            continue
+        else:  # a log with only the three fields that every log has
+            row = line["step"], line["seconds"], line["score"], 1
+        ended = total if isinstance(total, int) else ended
+        if all(isinstance(value, int | float) and math.isfinite(value) for value in row):
+            rows.append(row)
+    return History(folder.path, folder.read_config(), *np.array(rows, float).reshape(-1, 4).T)
+
+
+def group_runs(histories: Sequence[History]) -> list[Group]:
+    members: dict[str, list[History]] = {}
+    for history in histories:
+        flat = _flatten(history.config.model_dump())
+        settings = {key: value for key, value in flat.items() if key not in _IGNORED}
+        members.setdefault(json.dumps(settings, sort_keys=True, default=str), []).append(history)
+    tables = [json.loads(key) for key in members]
+    keys = sorted({key for table in tables for key in table}, key=lambda k: (k != "algo", k))
+    differing = [key for key in keys if _kinds(tables, [key]) > 1]
+    # Another algorithm brings other defaults, so labels name only what tells the groups apart.
+    telling = ["algo"]
+    for key in differing:
+        if _kinds(tables, [*telling, key]) > _kinds(tables, telling):
+            telling.append(key)
+    return [
+        Group(
+            printable(" ".join([table["algo"], *(f"{k}={table.get(k)}" for k in telling[1:])])),
+            {key: table.get(key) for key in differing},
+            runs,
+        )
+        for table, runs in zip(tables, members.values(), strict=True)
+    ]
+
+
+def _kinds(tables: Sequence[dict[str, Any]], keys: Sequence[str]) -> int:
+    return len({repr([table.get(key) for key in keys]) for table in tables})
+
+
+def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        nested = isinstance(value, dict)
+        flat |= _flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat

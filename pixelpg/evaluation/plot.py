@@ -1,0 +1,125 @@
+"""Draw learning curves: a panel for each environment, a colour for each group of runs."""
+
+import contextlib
+import io
+import math
+import textwrap
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter
+
+from pixelpg.errors import InputError
+from pixelpg.evaluation.groups import History, group_runs, read_histories, with_scores
+from pixelpg.storage.files import write_atomically
+from pixelpg.storage.outputs import checked_file, make_folder, printable
+from pixelpg.storage.runs import PathLike
+
+POINTS = 200
+LABEL_WIDTH = 56  # in letters
+WINDOW = 0.025  # of a run's length, on either side of each point
+COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#dc2626", "#0891b2", "#a16207", "#64748b")
+_STYLE = {
+    "text.parse_math": False,  # a `$` in a run's name is text
+    "text.usetex": False,
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#94a3b8",
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.titlelocation": "left",
+    "axes.titleweight": "bold",
+    "grid.color": "#e8ecf2",
+    "xtick.color": "#475569",
+    "ytick.color": "#475569",
+    "legend.frameon": False,
+}
+
+
+@contextlib.contextmanager
+def figure_file(out: PathLike) -> Iterator[Figure]:
+    """A figure in the house style, saved if the block succeeds."""
+    path = checked_file(out, (".png", ".svg", ".pdf"))
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure, image = Figure(layout=ConstrainedLayoutEngine(h_pad=0.14, w_pad=0.14)), io.BytesIO()
+        yield figure
+        figure.savefig(image, format=path.suffix[1:].lower(), dpi=140)
+    make_folder(path.parent)
+    write_atomically(path, image.getvalue())
+
+
+def plot(runs: Iterable[PathLike], out: PathLike, x: str = "steps") -> Path:
+    if x not in ("steps", "seconds"):
+        raise InputError(f"--x should be steps or seconds, not {x!r}.")
+    with figure_file(out) as figure:
+        by_env: dict[str, list[History]] = {}
+        for history in read_histories(runs):
+            by_env.setdefault(history.config.env.id, []).append(history)
+        columns = math.ceil(math.sqrt(len(by_env)))
+        rows = math.ceil(len(by_env) / columns)
+        figure.set_size_inches(2 + 5 * columns, 0.7 + 3.5 * rows)
+        colours: dict[str, str] = {}
+        for index, (env, histories) in enumerate(by_env.items()):
+            axes = figure.add_subplot(rows, columns, index + 1)
+            axes.set_title(printable(env))
+            _panel(axes, with_scores(histories), x, colours)
+    return Path(out).expanduser()
+
+
+def _panel(axes: Axes, histories: list[History], x: str, colours: dict[str, str]) -> None:
+    lines, labels = [], []
+    for group in group_runs(histories):
+        colour = colours.setdefault(group.label, COLOURS[len(colours) % len(COLOURS)])
+        lines.append(_curve(axes, group.runs, x, colour))
+        count = len(group.runs)
+        label = f"{group.label} ({f'{count} runs' if count > 1 else group.runs[0].name})"
+        labels.append(textwrap.fill(label, LABEL_WIDTH))
+    if lines:
+        axes.legend(lines, labels, loc="best")
+    else:
+        axes.text(0.5, 0.5, "No episode has ended yet", ha="center", transform=axes.transAxes)
+    axes.set(xlabel=x.capitalize(), ylabel="Score")
+    axes.set_xlim(left=0)
+    if x == "steps":
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def _curve(axes: Axes, runs: list[History], x: str, colour: str) -> Line2D:
+    start = min(getattr(run, x).min() for run in runs)
+    grid = np.linspace(start, max(getattr(run, x).max() for run in runs), POINTS)
+    if len(runs) == 1:
+        middle, low, high = smooth(runs[0], x, grid)
+    else:
+        ends = np.array([getattr(run, x).max() for run in runs])
+        # A run that stopped early counts only as far as it went.
+        means = np.ma.array([smooth(run, x, grid)[0] for run in runs], mask=grid > ends[:, None])
+        middle, low, high = means.mean(axis=0), means.min(axis=0), means.max(axis=0)
+    axes.fill_between(grid, low, high, color=colour, alpha=0.16, linewidth=0)
+    marker = "o" if grid[0] == grid[-1] else None
+    return axes.plot(grid, middle, color=colour, linewidth=2, marker=marker)[0]
+
+
+def smooth(run: History, x: str, grid: np.ndarray) -> list[np.ndarray]:
+    """The mean episode near each point of the grid, and the 10th and 90th percentile update."""
+    order = np.argsort(getattr(run, x), kind="stable")
+    places, returns, counts = getattr(run, x)[order], run.returns[order], run.episodes[order]
+    centres = places[:: math.ceil(len(places) / (2 * POINTS))]
+    centres = np.unique([*centres, places[-1]])
+    # The window narrows toward the start, where a one-sided mean would flatter a rising curve.
+    reach = np.minimum(WINDOW * places[-1], centres - places[0])
+    starts = np.searchsorted(places, centres - reach, "left")
+    ends = np.searchsorted(places, centres + reach, "right")
+    summaries = [
+        (np.average(returns[a:b], weights=counts[a:b]), *np.percentile(returns[a:b], (10, 90)))
+        for a, b in zip(starts, ends, strict=True)
+    ]
+    return [np.interp(grid, centres, column) for column in np.transpose(summaries)]

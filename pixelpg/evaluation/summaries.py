@@ -1,0 +1,117 @@
+"""Reports as text for people."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pixelpg.evaluation.compare import MIN_RUNS, MIN_SEEDS_PER_ENV
+from pixelpg.storage.outputs import printable
+
+Report = Mapping[str, Any]
+_ESTIMATORS = {"weighted_pdis": "weighted estimate", "pdis": "plain estimate"}
+
+
+def describe_evaluation(report: Report) -> str:
+    if "estimates" in report:
+        return _describe_estimates(report)
+    rows = [
+        ["mean", *_figure(report["mean"], report["ci95"])],
+        ["median", *_figure(report["median"], report["median_ci95"])],
+        ["interquartile mean", *_figure(report["iqm"], report["iqm_ci95"])],
+    ]
+    if scaled := report.get("human_normalized"):
+        rows.append(["human-normalised", *_figure(scaled["value"], scaled["ci95"])])
+    for team, score in report.get("teams", {}).items():
+        rows.append([f"team {team}", *_figure(score["mean"], score["ci95"])])
+    play = "greedy" if report["greedy"] else "sampled"
+    cut = f", {report['truncated']} cut short by a time limit" if report["truncated"] else ""
+    count = _count(len(report["returns"]), "episode")
+    text = f"{count} of {printable(report['env'])}, {play} actions{cut}\n{_table(rows)}"
+    if len(report["returns"]) > 1 and len(set(report["returns"])) == 1:
+        text += "\nAll scored the same, so the intervals say nothing about rarer outcomes."
+    if "checkpoints" not in report:
+        return text
+    rows = [
+        [f"step {each['step']:,}", *_figure(each["mean"], each["ci95"]), "best" * each["best"]]
+        for each in report["checkpoints"]
+    ]
+    return f"Checkpoints\n{_table(rows)}\nThe best is {printable(report['path'])}\n{text}"
+
+
+def _describe_estimates(report: Report) -> str:
+    rows = [
+        [label, *_figure(each["value"], each["ci95"])]
+        for name, label in _ESTIMATORS.items()
+        if (each := report["estimates"].get(name))
+    ]
+    for label, key in (
+        ("effective sample size", "effective_sample_size"),
+        ("the logger's own score", "logged_mean"),
+        ("action agreement", "action_agreement"),
+        ("log-likelihood per step", "log_likelihood"),
+    ):
+        if report[key] is not None:
+            rows.append([label, _number(report[key])])
+    cut = f", {report['truncated']} cut short by a time limit" if report["truncated"] else ""
+    return f"From {_count(report['episodes'], 'logged episode')}{cut}\n{_table(rows)}"
+
+
+def describe_comparison(report: Report) -> str:
+    lines = []
+    for env in dict.fromkeys(group["env"] for group in report["groups"]):
+        groups = [group for group in report["groups"] if group["env"] == env]
+        rows = [
+            [each["label"], _count(len(each["runs"]), "run"), *_figure(each["iqm"], each["ci95"])]
+            for each in sorted(groups, key=lambda group: -group["iqm"])
+        ]
+        lines += [
+            f"{printable(env)}: interquartile mean of the final training scores",
+            _table(rows),
+        ]
+        rows = [
+            [
+                f"{each['first']} over {each['second']}",
+                *_figure(each["probability_of_improvement"], each["ci95"]),
+                each["verdict"],
+            ]
+            for each in report["comparisons"]
+            if each["env"] == env
+        ]
+        lines += ["Probability of improvement", _table(rows)] if rows else []
+    if any(group["too_few_seeds"] for group in report["groups"]):
+        lines.append(
+            f"There are too few seeds to trust the intervals: a group needs {MIN_RUNS} runs, and "
+            f"{MIN_SEEDS_PER_ENV} in each environment. Train again with other values of --seed."
+        )
+    return "\n".join(lines)
+
+
+def describe_predictions(predictions: Sequence[Report]) -> str:
+    rows = []
+    for each in predictions:
+        chances = each["probabilities"] or []
+        choices = chances if not chances or isinstance(chances[0], list) else [chances]
+        chance = f"probability {np.prod([max(row) for row in choices]):.2f}" if choices else ""
+        rows.append([each["path"], f"action {each['action']}", chance])
+    return _table(rows, indent="")
+
+
+def _figure(value: float, ci95: Sequence[float] | None) -> list[str]:
+    if ci95 is None:
+        return [_number(value), "no interval"]
+    return [_number(value), f"95% interval {_number(ci95[0])} to {_number(ci95[1])}"]
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{3 + (abs(value) >= 1)}g}"
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _table(rows: Sequence[Sequence[str]], indent: str = "  ") -> str:
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(len(row[i]) for row in rows if i < len(row)) for i in range(max(map(len, rows)))]
+    return "\n".join((indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in rows)

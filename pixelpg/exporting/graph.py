@@ -1,0 +1,130 @@
+"""A whole agent as one stateless module, whose arguments and results are the file's."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pixelpg.datasets.files import array_name
+from pixelpg.datasets.likelihood import action_leaves
+from pixelpg.exporting.preprocessing import PicturePreparer, VectorPreparer
+from pixelpg.nets.policy import Inputs, Policy
+from pixelpg.preprocessing.actions import ActionCodec, finite_span
+from pixelpg.specs import Actions, Input, Picture
+
+DETAILS = "details"  # an output that is there for the check, and removed after it
+
+
+class Port(NamedTuple):
+    """An input of the file. The shape leaves out the batch."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+
+class TeamGraph(nn.Module):
+    """The state is the older frames of each stack and then the memory. It starts as zeros."""
+
+    legal: Tensor
+    places: Tensor
+
+    def __init__(self, policy: Policy, prefix: str) -> None:
+        super().__init__()
+        self.policy, team = policy, policy.team
+        self.preparers = nn.ModuleList(
+            PicturePreparer(spec) if isinstance(spec, Picture) else VectorPreparer(spec)
+            for spec in team.inputs
+        )
+        legal = ActionCodec(team.actions).all_legal
+        self.register_buffer("legal", torch.from_numpy(legal))
+        self.register_buffer("places", torch.from_numpy(legal.cumsum() - 1))
+        self._masked = team.masked and bool(legal.size)
+        self._older = [_older_shape(spec) for spec in team.inputs]
+        self._state_size = sum(map(math.prod, self._older)) + policy.carry_size
+        leaves = dict(action_leaves(team.actions))
+        self._leaves = list(leaves.values())
+        self.ports = [
+            Port(array_name(f"{prefix}observation", spec.path), spec.source_shape, _dtype(spec))
+            for spec in team.inputs
+        ]
+        self.outputs = [array_name(f"{prefix}action", path) for path in leaves]
+        if self._masked:
+            self.ports.append(Port(f"{prefix}mask", (int(legal.sum()),), np.dtype(bool)))
+        if self._state_size:
+            self.ports.append(Port(f"{prefix}state", (self._state_size,), np.dtype(np.float32)))
+            self.outputs.append(f"{prefix}next_state")
+        self.outputs.append(prefix + DETAILS)
+
+    def forward(self, given: Sequence[Tensor]) -> list[Tensor]:
+        batch = given[0].shape[0]
+        inputs, kept, used = [], [], 0
+        for prepare, shape, source in zip(self.preparers, self._older, given, strict=False):
+            x = prepare(source)
+            if size := math.prod(shape):
+                older = given[-1][:, used : used + size].reshape(batch, *shape)
+                x, used = torch.cat([older, x], -1), used + size
+                kept.append(x[..., -shape[-1] :].flatten(1))
+            inputs.append(x[None])
+        carry = given[-1][:, used:] if self.policy.carry_size else torch.zeros(batch, 0)
+        mask = self.legal.expand(batch, -1, -1)
+        if self._masked:
+            mask = mask & given[len(inputs)].index_select(1, self.places).reshape(mask.shape)
+        first = torch.zeros(1, batch, dtype=torch.bool)
+        output = self.policy(Inputs(tuple(inputs), mask[None], first, carry[None]))
+        log_probs, mean = output.distribution.log_probs[0], output.distribution.mean[0]
+        kept += [output.carry] if self.policy.carry_size else []
+        details = [log_probs.exp().flatten(1)] if self.legal.numel() else []
+        details += [mean] if mean.shape[1] else []
+        state = [torch.cat(kept, 1)] if kept else []
+        return [*self._actions(log_probs, mean), *state, torch.cat(details, 1)]
+
+    def _actions(self, log_probs: Tensor, mean: Tensor) -> list[Tensor]:
+        actions, choice, dimension = [], 0, 0
+        for leaf in self._leaves:
+            if leaf.kind == "box":
+                flat = _within_box(leaf, mean[:, dimension : dimension + leaf.width])
+                dimension += leaf.width
+            else:
+                flat = log_probs[:, choice : choice + leaf.width].argmax(-1)
+                flat, choice = flat + torch.tensor(leaf.low).long(), choice + leaf.width
+            actions.append(flat.reshape(-1, *leaf.shape).to(getattr(torch, leaf.dtype)))
+        return actions
+
+
+class AgentGraph(nn.Module):
+    """Every team, side by side. With several, each name begins with its team's."""
+
+    def __init__(self, policies: dict[str, Policy]) -> None:
+        super().__init__()
+        self.teams = [
+            TeamGraph(policy, f"{name}." if len(policies) > 1 else "")
+            for name, policy in policies.items()
+        ]
+        self.registered = nn.ModuleList(self.teams)
+
+    def forward(self, given: list[list[Tensor]]) -> list[Tensor]:
+        return [out for team, own in zip(self.teams, given, strict=True) for out in team(own)]
+
+
+def _older_shape(spec: Input) -> tuple[int, ...]:
+    return (*spec.size, (spec.stack - 1) * spec.channels) if isinstance(spec, Picture) else (0,)
+
+
+def _dtype(spec: Input) -> np.dtype:
+    if isinstance(spec, Picture):
+        return np.dtype(spec.source_dtype)
+    return np.dtype(np.int64 if spec.categories else np.float32)
+
+
+def _within_box(leaf: Actions, mean: Tensor) -> Tensor:
+    low, high = np.array(leaf.low), np.array(leaf.high)
+    centre, half_width, least, most = (
+        torch.tensor(values.clip(-3e38, 3e38).tolist())
+        for values in (*finite_span(low, high), low, high)
+    )
+    values = (centre + half_width * mean).maximum(least).minimum(most)
+    return values if np.dtype(leaf.dtype).kind == "f" else values.round()

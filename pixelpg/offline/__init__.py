@@ -1,1 +1,0 @@
-"""After training: evaluate, record, plot, compare, collect, predict and export."""

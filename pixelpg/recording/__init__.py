@@ -1,0 +1,1 @@
+"""Film a policy at play, with overlays."""

@@ -1,0 +1,110 @@
+"""Take pictures of an environment: its rendering, or failing that its observations."""
+
+import math
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from pixelpg.envs.adapters import Outcome
+from pixelpg.errors import EnvFault, blame, log
+from pixelpg.preprocessing import frames
+from pixelpg.recording import drawing
+from pixelpg.specs import Layout, Picture
+
+ATARI_FPS, DEFAULT_FPS = 60, 10
+MIN_SIDE = 400  # of a picture's longer side; smaller ones are enlarged by a whole factor
+_MAX_PLANES = 16
+
+
+class Camera:
+    """`watch` adds to `film` the frames that each reset or step brought."""
+
+    def __init__(self, env: Any, layout: Layout, frame_skip: int) -> None:
+        self._env, self._layout = env, layout
+        inner = getattr(env, "unwrapped", env)
+        mode = getattr(env, "render_mode", None) or getattr(inner, "render_mode", None)
+        self.animated = mode == "rgb_array_list"  # frames show a step, not the state after it
+        self._renders = self.animated or mode == "rgb_array"
+        self.action_names: list[str] = []
+        if hasattr(inner, "ale") and isinstance(env, gym.Env):
+            self.fps = ATARI_FPS / _emulator_frames_per_step(env)
+            self.action_names = [name.lower() for name in inner.get_action_meanings()]
+            # The observation pools two frames; the rendering is one, in which sprites flicker.
+            self._renders &= env.observation_space.shape != (*inner.ale.getScreenDims(), 3)
+        else:
+            declared = (getattr(env, "metadata", None) or {}).get("render_fps")
+            self.fps = (declared or DEFAULT_FPS) / (1 if self.animated else frame_skip)
+        self.film: list[np.ndarray] = []
+        self._size: tuple[int, int] | None = None
+        self._vector_limit = 1.0
+
+    def watch(self, outcome: Outcome) -> None:
+        pictures = self._render() if self._renders else None
+        for picture in self._observed(outcome) if pictures is None else pictures:
+            if self._size is None:
+                scale = math.ceil(MIN_SIDE / max(picture.shape[:2]))
+                self._size = picture.shape[0] * scale, picture.shape[1] * scale
+            self.film.append(drawing.fit(picture, *self._size))
+
+    def _render(self) -> list[np.ndarray] | None:
+        try:
+            rendered = self._env.render()
+        except (NotImplementedError, ImportError, gym.error.DependencyNotInstalled) as error:
+            rendered, reason = None, str(error) or "it has no `render`"
+        else:
+            reason = "`render` returned None"
+        if rendered is None:
+            log.warning(f"recording the observations, as the environment can't render: {reason}")
+            self._renders = self.animated = False
+            return None
+        return [_as_rgb(frame) for frame in (rendered if self.animated else [rendered])]
+
+    def _observed(self, outcome: Outcome) -> list[np.ndarray]:
+        pictures: list[np.ndarray] = []
+        vectors = []
+        try:
+            for agent, observation in outcome.observations.items():
+                for spec in self._layout.agents[agent].inputs:
+                    if isinstance(spec, Picture):
+                        pictures += _whole_picture(spec, observation)
+                    elif spec.kind == "vector":
+                        vectors.append(frames.prepare(spec, observation))
+        except EnvFault:  # what follows termination may be anything
+            return []
+        if pictures:
+            return [drawing.tile(pictures[:_MAX_PLANES], gap=2)]
+        return [self._bars(np.concatenate(vectors))] if vectors else []
+
+    def _bars(self, values: np.ndarray) -> np.ndarray:
+        self._vector_limit = max(self._vector_limit, float(np.abs(values).max()))
+        canvas = drawing.Canvas(480, 320)
+        canvas.text(20, 22, "Observation", drawing.TEXT, 14)
+        canvas.text(460, 22, f"full height is {self._vector_limit:.3g}", drawing.MUTED, anchor="rm")
+        canvas.bars(values, (20, 44, 460, 300), self._vector_limit)
+        return canvas.picture()
+
+
+def _emulator_frames_per_step(env: Any) -> int:
+    """Measured, because the id, our frame skip and the user's wrappers may each repeat frames."""
+    with blame(0, 0):
+        env.reset(seed=0)
+        start, space = env.unwrapped.ale.getFrameNumber(), env.action_space
+        env.step(np.zeros(space.shape or (), space.dtype)[()])
+        return max(1, env.unwrapped.ale.getFrameNumber() - start)
+
+
+def _whole_picture(spec: Picture, observation: Any) -> list[np.ndarray]:
+    size = spec.source_shape[spec.height_axis : spec.height_axis + 2]
+    whole = spec.model_copy(update={"crop": (), "size": size, "grey": False})
+    colour = 3 in (spec.source_shape[-1], spec.source_channels)
+    return drawing.planes(frames.prepare(whole, observation), 3 if colour else 1)
+
+
+def _as_rgb(frame: Any) -> np.ndarray:
+    picture = np.atleast_3d(frame)
+    if np.ndim(frame) not in (2, 3) or picture.shape[2] not in (1, 3, 4) or not picture.size:
+        raise EnvFault(f"`render` should give a height x width x 3 array, not {np.shape(frame)}")
+    if picture.dtype.kind in "fb" and picture.max() <= 1:
+        picture = picture * 255
+    return drawing.planes(picture[..., :3], min(picture.shape[2], 3))[0]

@@ -1,0 +1,1 @@
+"""Process control: workers, signals and stalls."""

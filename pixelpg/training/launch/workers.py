@@ -1,0 +1,160 @@
+"""Start synchronous workers on this machine, and end them all if one fails.
+
+Run as a module, this is one worker. The pickles pass only between a parent and its own children.
+"""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import gymnasium
+import psutil
+
+from pixelpg.config.settings import Config
+from pixelpg.errors import (
+    InputError,
+    PeerLost,
+    PixelpgError,
+    RunError,
+    printing_notices,
+    show_cause,
+)
+from pixelpg.lifetime import describe_exit, exit_with_parent
+from pixelpg.training.job import Interrupted, Job, Run
+from pixelpg.training.launch.signals import stop_requests
+from pixelpg.training.progress import restore_terminal
+
+GRACE_SECONDS = 5.0  # after one worker fails, for the others to say what they saw
+WIND_DOWN_SECONDS = 60.0  # after one has finished, for the others to close their environments
+WORKER_BYTES = 150_000_000  # the least that a process with torch takes
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+
+
+def launch(job: Job, config: Config) -> Run:
+    count = config.workers
+    if count * WORKER_BYTES > psutil.virtual_memory().available:
+        raise InputError(f"{count} workers don't fit in this machine's memory. Lower --workers.")
+    environment = os.environ | {
+        "GLOO_SOCKET_IFNAME": LOOPBACK,
+        "NCCL_SOCKET_IFNAME": LOOPBACK,
+        "PYTHONPATH": os.pathsep.join(sys.path),
+    }
+    with tempfile.TemporaryDirectory(prefix="pixelpg-") as scratch, stop_requests(False) as asked:
+        Path(scratch, "job").write_bytes(_pack(job, config))
+        # With -P, a worker imports from where we do, and not from whatever folder it runs in.
+        start = [sys.executable, "-P", "-m", __name__, scratch, str(os.getpid())]
+        workers: list[subprocess.Popen[bytes]] = []
+        try:
+            for rank in range(count):
+                command = [*start, str(rank), str(count)]
+                # In a session of its own, a worker hears of Ctrl-C from us alone.
+                workers.append(subprocess.Popen(command, env=environment, start_new_session=True))
+            codes = _watch(workers, asked)
+        finally:
+            for worker in workers:
+                _kill(worker)
+            reports = [Path(scratch, str(rank)) for rank in range(count)]
+            if job.progress and not reports[0].exists():
+                restore_terminal()
+        results = [pickle.loads(path.read_bytes()) if path.exists() else None for path in reports]
+    return _conclude(results, codes, asked())
+
+
+def _pack(job: Job, config: Config) -> bytes:
+    """With the environment's registration, which the user's own script may have made."""
+    name = job.env if isinstance(job.env, str) else config.env.id
+    specs = {k: spec for k, spec in gymnasium.registry.items() if name in (k, k.split("-v")[0])}
+    try:
+        return cloudpickle.dumps((job, specs))
+    except Exception as error:
+        raise InputError(
+            f"the environment can't be sent to workers: {error}. Give its import path instead."
+        ) from None
+
+
+def _watch(workers: list[subprocess.Popen[bytes]], asked: Callable[[], bool]) -> list[int | None]:
+    deadline, told = float("inf"), False
+    while True:
+        codes = [worker.poll() for worker in workers]
+        if None not in codes or time.monotonic() > deadline:
+            return codes
+        if any(codes) or 0 in codes:
+            patience = GRACE_SECONDS if any(codes) else WIND_DOWN_SECONDS
+            deadline = min(deadline, time.monotonic() + patience)
+        if asked() and not told:
+            told = True
+            for worker in workers:
+                worker.terminate()
+        time.sleep(0.05)
+
+
+def _kill(worker: subprocess.Popen[bytes]) -> None:
+    """With its group, which holds its environment processes."""
+    try:
+        os.killpg(worker.pid, signal.SIGKILL)
+    except (ProcessLookupError, PermissionError, AttributeError):
+        worker.kill()
+    worker.wait()
+
+
+def _conclude(results: list[Any], codes: list[int | None], interrupted: bool) -> Run:
+    """Blame the first cause, not the workers that only saw its effect."""
+    if isinstance(results[0], Run):
+        return results[0]
+    if isinstance(results[0], Interrupted):
+        raise results[0]
+    for rank, result in enumerate(results):
+        if isinstance(result, InputError):
+            raise result
+        if isinstance(result, RunError) and not isinstance(result, PeerLost):
+            raise RunError(f"worker {rank}: {result}")
+    if interrupted:
+        raise KeyboardInterrupt
+    for rank, (result, code) in enumerate(zip(results, codes, strict=True)):
+        if result is None and code is not None:
+            raise RunError(f"worker {rank} {describe_exit(code)}, which ended the job.")
+    if None in results:
+        raise RunError(
+            f"worker {results.index(None)} hung, which ended the job. If it is just slow, "
+            "raise env.timeout."
+        )
+    raise next(result for result in results if isinstance(result, PeerLost))
+
+
+def _work(scratch: Path, parent: int, rank: int, count: int) -> None:
+    exit_with_parent(parent)
+    from pixelpg.backend.ranks import Ranks
+    from pixelpg.training.session import run_job
+
+    result: Any
+    try:
+        ranks = Ranks(rank, count, rank, count, f"file://{scratch / 'rendezvous'}")
+        job, specs = pickle.loads((scratch / "job").read_bytes())
+        gymnasium.registry.update(specs)
+        with printing_notices():
+            result = run_job(job, ranks)
+    except (PixelpgError, Interrupted) as error:
+        show_cause(error)
+        result = error
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        result = RunError(f"{type(error).__name__}: {error}")
+    (draft := scratch / f"{rank}.draft").write_bytes(pickle.dumps(result))
+    draft.replace(scratch / str(rank))
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    os._exit(0 if isinstance(result, Run | Interrupted) else 1)  # a broken group can hang at exit
+
+
+if __name__ == "__main__":
+    _work(Path(sys.argv[1]), *map(int, sys.argv[2:]))

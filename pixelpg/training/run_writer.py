@@ -1,0 +1,78 @@
+"""Between updates: write the log, evaluate, and save. Only the leading worker touches the disk."""
+
+import time
+from statistics import fmean
+from typing import Any
+
+from pixelpg.evaluation.evaluator import Evaluator
+from pixelpg.storage.logs import Logs
+from pixelpg.storage.runs import BEST, POLICY, RunFolder
+from pixelpg.training.trainer import Trainer
+from pixelpg.types import State
+
+CHECKPOINT_SECONDS = 600  # a slow environment would otherwise have hours at risk
+
+
+class RunWriter:
+    def __init__(self, folder: RunFolder, trainer: Trainer, state: State | None, started: float):
+        self._folder, self._trainer = folder, trainer
+        self._config, self._ranks = trainer.plan.config, trainer.runtime.ranks
+        kept: State = state["keeper"] if state else {"seconds": 0.0, "log_size": 0, "best": None}
+        self._started, self._best = started - kept["seconds"], kept["best"]
+        self._step = trainer.stats.step
+        self.saved_step, self._saved_at = self._step if state else -1, time.monotonic()
+        self._evaluator: Evaluator | None = None
+        self._logs: Logs | None = None
+        if self._ranks.leads:
+            folder.write_config(self._config)
+            if state:  # a kill may have come between the checkpoint and the policy
+                trainer.saved_policy().save(folder.inside(POLICY))
+            self._logs = Logs(folder, kept["log_size"], self._step)
+
+    @property
+    def seconds(self) -> float:
+        """Time spent on the run, over all of its resumes."""
+        return time.monotonic() - self._started
+
+    def after_update(self, line: dict[str, Any]) -> None:
+        before, self._step = self._step, line["step"]
+
+        def passed(every: int) -> bool:
+            return every > 0 and self._step // every > before // every
+
+        if self._logs:
+            if passed(self._config.eval.every):
+                line["eval_score"] = self._evaluate()
+            line["seconds"] = round(self.seconds, 3)
+            self._logs.write(line, self._trainer.finished)
+        overdue = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
+        if self._ranks.broadcast(overdue) or passed(self._config.checkpoint_every):
+            self.save()
+
+    def save(self) -> None:
+        if self._step == self.saved_step:
+            return
+        state = self._trainer.state_dict()
+        if self._logs:
+            kept = {"seconds": self.seconds, "log_size": self._logs.sync(), "best": self._best}
+            keep = self._config.keep_checkpoints
+            self._folder.save_checkpoint(state | {"keeper": kept}, self._step, keep)
+            self._trainer.saved_policy().save(self._folder.inside(POLICY))
+        self._ranks.broadcast(None)  # the others wait for the disk here, where they are patient
+        self.saved_step, self._saved_at = self._step, time.monotonic()
+
+    def close(self) -> None:
+        if self._logs:
+            self._logs.close()
+
+    def _evaluate(self) -> float:
+        """On environments and random streams of its own, so that training goes on unchanged."""
+        plan, saved = self._trainer.plan, self._trainer.saved_policy()
+        self._evaluator = self._evaluator or Evaluator(plan.layout, plan.factory)
+        # Not `eval`'s default seed: the best of many tries would flatter itself on the same levels.
+        episodes = self._evaluator.episodes(saved, self._config.eval.episodes, 2**40, greedy=False)
+        score = fmean(episode.score for episode in episodes)
+        if self._best is None or score > self._best:
+            self._best = score
+            saved.save(self._folder.inside(BEST))
+        return score

@@ -1,0 +1,133 @@
+"""One team's policy and learner, with what all algorithms do around an update."""
+
+import copy
+import math
+from collections.abc import Callable
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from pixelpg.algorithms.a2c import A2c
+from pixelpg.algorithms.dqn import Dqn
+from pixelpg.algorithms.ppo import Ppo
+from pixelpg.algorithms.reinforce import Reinforce
+from pixelpg.backend.runtime import Runtime
+from pixelpg.backend.trees import copy_into
+from pixelpg.config.settings import Config, TeamSettings
+from pixelpg.errors import RunError
+from pixelpg.learning.batches import Rollout
+from pixelpg.learning.optimiser import Optimiser
+from pixelpg.maths.returns import moment_sums
+from pixelpg.nets.normalizers import InputNormalizer
+from pixelpg.nets.policy import Policy
+from pixelpg.types import State
+
+FIRST_PICTURES = 256  # seed the pixel statistics
+PICTURE_STRIDE = 16  # after that, one picture in so many keeps them up to date
+AVERAGE_SHARE = 0.1  # of the steps so far, at most: early on, an average would lag
+
+
+class Learner(Protocol):
+    optimiser: Optimiser
+
+    def update(self, rollout: Rollout, progress: float) -> dict[str, Tensor | float]: ...
+
+
+ON_POLICY: dict[str, Callable[..., Learner]] = {"ppo": Ppo, "a2c": A2c, "reinforce": Reinforce}
+
+
+class TeamLearner:
+    def __init__(
+        self, name: str, policy: Policy, config: Config, runtime: Runtime, envs: int
+    ) -> None:
+        self.policy, self._runtime = policy, runtime
+        settings = config.for_team(name)
+        self._clip_rewards = settings.learn.clip_rewards
+        self.learner: Learner | None
+        if config.teams.get(name, TeamSettings()).frozen:
+            self.learner = None
+        elif config.algo == "dqn":
+            self.learner = Dqn(policy, settings, runtime, envs * len(policy.team.agents))
+        else:
+            self.learner = ON_POLICY[config.algo](policy, settings, runtime)
+        self._average = settings.learn.average if self.learner else 0
+        self.published = copy.deepcopy(policy) if self._average else policy
+        self._normalizers = {
+            index: normalizer
+            for index, normalizer in enumerate(policy.normalizers)
+            if isinstance(normalizer, InputNormalizer)
+        }
+        self._calibrated = all(normalizer.count > 0 for normalizer in self._normalizers.values())
+
+    def learn(self, rollout: Rollout, progress: float) -> dict[str, float]:
+        if self.learner is None:
+            return {}
+        if self._clip_rewards:
+            rollout = rollout._replace(reward=rollout.reward.sign())
+        # The statistics change after an update, so that the learner sees what the actor saw. The
+        # first rollout is the exception: its actions were all but random whatever the input.
+        if not self._calibrated:
+            self._update_statistics(rollout)
+        lr = self.learner.optimiser.lr.move_to(progress)
+        metrics = _to_floats(self.learner.update(rollout, progress))
+        if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:
+            raise RunError(
+                f"the {broken[0]} is no longer finite. The checkpoints from before are kept: "
+                "lower optim.lr in the run's config.toml, and resume."
+            )
+        if self._calibrated:
+            self._update_statistics(rollout)
+        self._calibrated = True
+        return metrics | {"lr": lr}
+
+    @torch.no_grad()
+    def publish(self, steps_before: int, steps: int) -> None:
+        """Move the policy that gets saved towards the learner's, which changes too fast to keep:
+        on Pong it can win while it goes on learning, and lose once it is frozen."""
+        if not self._average or steps == steps_before:
+            return
+        share = min(1, (steps - steps_before) / min(self._average, AVERAGE_SHARE * steps))
+        for kept, new in zip(self.published.parameters(), self.policy.parameters(), strict=True):
+            kept.lerp_(new, share)
+        copy_into(tuple(self.published.buffers()), tuple(self.policy.buffers()))
+
+    def state_dict(self) -> State:
+        """What all workers share, the published weights aside."""
+        state: State = {"optimiser": self.learner.optimiser.state} if self.learner else {}
+        return state | ({"weights": self.policy.state_dict()} if self._average else {})
+
+    def local_state_dict(self) -> State:
+        return self.learner.state_dict() if isinstance(self.learner, Dqn) else {}
+
+    def load_state_dict(self, shared: State, local: State, same_episodes: bool) -> None:
+        if self.learner and shared:
+            self.learner.optimiser.load(shared["optimiser"])
+            if "weights" in shared:
+                self.policy.load_state_dict(shared["weights"])
+        if isinstance(self.learner, Dqn) and local:
+            self.learner.load_state_dict(local, same_episodes)
+
+    def _update_statistics(self, rollout: Rollout) -> None:
+        for index, normalizer in self._normalizers.items():
+            rows, live = rollout.inputs.obs[index][:-1].flatten(0, 1), rollout.live[:-1].flatten()
+            if rows.dim() == 2:
+                sums = moment_sums(rows, live[:, None].expand_as(rows), dim=0)
+            else:
+                sums = self._picture_sums(rows, live)
+            normalizer.update(self._runtime.ranks.sum(sums))
+
+    def _picture_sums(self, pictures: Tensor, live: Tensor) -> Tensor:
+        wanted = math.ceil(len(live) / PICTURE_STRIDE) if self._calibrated else FIRST_PICTURES
+        order = self._runtime.streams["statistics"].permutation(len(live))
+        chosen = self._runtime.upload(order[: min(wanted, FIRST_PICTURES)])
+        x, weight = pictures.index_select(0, chosen).flatten(1).float(), live[chosen].float()
+        sums = [weight.sum().expand(x.shape[1]), weight @ x, weight @ x.square_()]
+        return torch.stack(sums).unflatten(1, pictures.shape[1:])
+
+
+def _to_floats(metrics: dict[str, Tensor | float]) -> dict[str, float]:
+    """Read all the tensors in one transfer."""
+    tensors = {name: value for name, value in metrics.items() if isinstance(value, Tensor)}
+    values = torch.stack(list(tensors.values())).tolist() if tensors else []
+    return metrics | dict(zip(tensors, values, strict=True))  # type: ignore[return-value]

@@ -1,1 +1,0 @@
-"""What the benchmark and the GPU check share."""

@@ -1,0 +1,217 @@
+"""Measure pixelpg beside Stable-Baselines3 on the CPU: python tools/benchmarks/atari.py [PART...]
+
+Each part adds its results to data/benchmark.json. With no part, all of them run, which takes
+about an hour and a half on two cores. Leave the machine otherwise idle.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+from chart import draw
+from limits import emulator_megabytes, gradient_costs, machine_limit
+from measure import ROOT, Measured, describe_machine, run_peer, run_pixelpg
+
+RESULTS = ROOT / "data" / "benchmark.json"
+PONG, GOAL, PEER, CPU = "PongNoFrameskip-v4", 18, "stable-baselines3", ("--device", "cpu")
+STICKY_PONG, STICKY_GOAL = "ALE/Pong-v5", 12
+
+# From the training logs in DLR-RM/rl-trained-agents: one run each, on a 10M-step schedule.
+PEER_STEPS_TO_GOAL = 2_014_868
+PEER_SCORES = {  # at 1M and 2M steps; the mean of the last 100 episodes
+    "BreakoutNoFrameskip-v4": (25.7, 58.3),
+    "QbertNoFrameskip-v4": (790, 1912),
+    "BeamRiderNoFrameskip-v4": (593, 1115),
+}
+
+
+def identical(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
+    """The same PPO settings in both, in turns, so that drift in the machine hits both."""
+    ours, theirs = [], []
+    for _ in range(options.rounds):
+        ours.append(run_pixelpg(PONG, "--preset", "ppo-atari-standard", "--steps", 10_000, *CPU))
+        theirs.append(run_peer(PEER, PONG, steps=7000))
+
+    def summary(runs: list[Measured]) -> dict[str, Any]:
+        speeds = [round(run.steps_per_second) for run in runs]
+        peak = round(max(max(run.megabytes) for run in runs))
+        return {"steps_per_second": median(speeds), "rounds": speeds, "peak_mb": peak}
+
+    result = {"pixelpg": summary(ours), PEER: summary(theirs), "limit": machine_limit()}
+    speed = result["pixelpg"]["steps_per_second"]
+    return result | {
+        "ratio": round(speed / result[PEER]["steps_per_second"], 2),
+        "share_of_limit": round(speed / result["limit"]["steps_per_second"], 2),
+    }
+
+
+def pong(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
+    """Whole-process time to 18 with the defaults. A seed that doesn't arrive counts as endless."""
+    runs = saved.get("pong", {}).get("runs", {})
+    for seed in options.seeds:
+        out = options.keep and options.keep / f"pong-{seed}"
+        run = run_pixelpg(PONG, "--stop-at", GOAL, "--seed", seed, *CPU, out=out)
+        last = run.lines[-1]
+        runs[str(seed)] = {
+            "arrived": last["score"] >= GOAL,
+            "steps": last["step"],
+            "seconds": round(run.seconds),
+            "curve": run.curve(50),
+        }
+        save("pong", {"runs": runs})  # each takes minutes, so an interruption mustn't lose it
+    times = [run["seconds"] if run["arrived"] else sys.maxsize for run in runs.values()]
+    result = {"median_seconds": median(times), "failures": times.count(sys.maxsize), "runs": runs}
+    if "identical" in saved:
+        peer = PEER_STEPS_TO_GOAL / saved["identical"][PEER]["steps_per_second"]
+        result["peer_seconds"] = round(peer)
+        result["peer_seconds_method"] = "its published step count over its speed measured here"
+        result["times_sooner"] = round(peer / median(times), 1)
+    return result
+
+
+def scores(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
+    """The defaults' score at 1M steps, and resident memory along the way. Nothing is timed."""
+    seed, device = options.seeds[0], options.device
+
+    def measure(env: str) -> dict[str, Any]:
+        flags = ["--seed", seed, "--device", device, f"--set=threads={options.threads}"]
+        flags += ["--stop-at", STICKY_GOAL] if env == STICKY_PONG else []
+        out = options.keep and options.keep / f"{env.replace('/', '-')}-{seed}"
+        resumed = bool(out and out.exists())
+        run = run_pixelpg(env, *flags, out=out, resume=resumed)
+        training = run.megabytes[:-20]  # as the process exits, it adds 100 MB for an instant
+        tenth = len(training) // 10
+        memory = [round(max(training[i * tenth :][:tenth])) for i in (1, 9)]
+        return {
+            "steps": run.lines[-1]["step"],
+            "mean_of_20": round(run.lines[-1]["score"], 1),
+            "mean_of_100": round(mean_of_last_episodes(run.lines, 100), 1),
+            "peer_at_1m_and_2m": PEER_SCORES.get(env),
+            "mb_early_and_late": None if resumed else memory,
+            "machine": describe_machine(device),
+            "curve": run.curve(25),
+        }
+
+    with ThreadPoolExecutor(len(options.games) if options.threads else 1) as pool:
+        names = (f"{env}, seed {seed}" for env in options.games)
+        results = dict(zip(names, pool.map(measure, options.games), strict=True))
+    return read().get("scores", {}) | results  # afresh: another game may have ended meanwhile
+
+
+def recipe(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
+    """The peer with our batch sizes, network and rates, for as long as we need to reach 18."""
+    if "pong" not in saved:
+        sys.exit("Run the `pong` part first: this one takes its time from it.")
+    run = run_peer(PEER, PONG, seconds=saved["pong"]["median_seconds"], recipe=atari_defaults())
+    speed = round(run.steps_per_second)
+    return {**run.lines[-1], "steps_per_second": speed, "curve": run.curve(50)}
+
+
+def memory(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
+    """Peak memory with ten times the environments, beside the rollout and the emulators."""
+    results: dict[str, Any] = {"added_emulators_mb": emulator_megabytes(160 - 16)}
+    config = atari_defaults()
+    rows, picture = config["learn"]["rollout_steps"], config["frames"]
+    for count in (16, 160):
+        run = run_pixelpg(PONG, f"--set=env.count={count}", "--steps", count * rows * 2, *CPU)
+        frames = count * (rows + 1) * picture["size"] ** 2 * picture["stack"] / 1e6
+        results[str(count)] = {"peak_mb": round(max(run.megabytes)), "rollout_mb": round(frames)}
+    return results
+
+
+def workers(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
+    """Two one-thread workers against one, and the costs that the scaling model needs."""
+    speeds: dict[int, list[int]] = {1: [], 2: []}
+    for _ in range(options.rounds):
+        for count, rounds in speeds.items():
+            flags = "--workers", count, "--set=threads=1", "--steps", 8000 * count
+            rounds.append(round(run_pixelpg(PONG, *flags, *CPU).steps_per_second))
+    ratio = round(median(speeds[2]) / median(speeds[1]), 2)
+    return {"steps_per_second": speeds, "ratio": ratio, **gradient_costs()}
+
+
+def slingshot(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
+    """Each algorithm's defaults: whole-process time, and the greedy score on 500 unseen seeds."""
+    import pixelpg
+
+    results = saved.get("slingshot", {})
+    for name in options.algos:
+        results[name] = []
+        for seed in options.seeds[:3]:
+            with tempfile.TemporaryDirectory() as scratch:
+                flags = "--preset" if "-" in name else "--algo", name, "--seed", seed, *CPU
+                run = run_pixelpg("pixelpg/Slingshot-v0", *flags, out=Path(scratch, "run"))
+                report = pixelpg.evaluate(Path(scratch, "run"), episodes=500, greedy=True)
+            figures = {"seconds": round(run.seconds), "score": round(report["mean"], 3)}
+            results[name].append({"seed": seed, "steps": run.lines[-1]["step"], **figures})
+    return results
+
+
+def atari_defaults() -> dict[str, Any]:
+    from pixelpg.config.resolving import resolve
+
+    return resolve({}, "atari").model_dump(mode="json")
+
+
+def mean_of_last_episodes(lines: list[dict[str, Any]], count: int) -> float:
+    returns: list[float] = []
+    for before, line in zip([{"episodes": 0}, *lines], lines, strict=False):
+        returns += [line.get("episode_return", 0.0)] * (line["episodes"] - before["episodes"])
+    return fmean(returns[-count:])
+
+
+PARTS = {
+    part.__name__: part for part in (identical, pong, scores, recipe, memory, workers, slingshot)
+}
+
+
+def read() -> dict[str, Any]:
+    return json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+
+
+def save(part: str, result: dict[str, Any]) -> None:
+    saved = read() | {part: result}
+    saved.setdefault("machines", {})[part] = describe_machine()
+    entries = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in saved.items())
+    RESULTS.write_text("{\n" + ",\n".join(entries) + "\n}\n")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} or chart")
+    parser.add_argument("--seeds", type=int, nargs="*", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--rounds", type=int, default=3, help="turns of each timing")
+    parser.add_argument("--games", nargs="+", default=[*PEER_SCORES, STICKY_PONG])
+    parser.add_argument("--device", default="cpu", help="for `scores`; the rest is on the CPU")
+    parser.add_argument(
+        "--threads", type=int, default=0, help="run `scores` side by side, on this many each"
+    )
+    parser.add_argument("--algos", nargs="+", default=["ppo", "reinforce", "a2c", "dqn"])
+    parser.add_argument("--keep", type=Path, help="keep the Atari runs here; `scores` resumes them")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - {*PARTS, "chart"}:
+        parser.error(f"no such part: {', '.join(unknown)}")
+
+    for name in (part for part in options.parts or PARTS if part != "chart"):
+        start = time.monotonic()
+        result = PARTS[name](read(), options)
+        save(name, result)
+        print(f"{name} ({time.monotonic() - start:.0f} s):", json.dumps(without_curves(result)))
+    if "peer_seconds" in read().get("pong", {}):
+        draw(read(), RESULTS.with_name("pong.png"))
+
+
+def without_curves(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: without_curves(item) for key, item in value.items() if key != "curve"}
+    return value
+
+
+if __name__ == "__main__":
+    main()

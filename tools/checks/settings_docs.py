@@ -1,0 +1,56 @@
+"""Write the tables of docs/settings.md from the fields and docstrings of the settings.
+
+python tools/checks/settings_docs.py
+"""
+
+import json
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from pixelpg.config.settings import Config, LearnerSettings, TeamSettings
+
+PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
+MARKER = "<!-- tools/checks/settings_docs.py writes everything below. -->\n"
+KINDS = {bool: "true, false", int: "whole number", float: "number", str: "text"}
+
+
+def page() -> str:
+    written = PAGE.read_text("utf-8").partition(MARKER)[0]
+    tables = [_table("The run", "", Config)]
+    # What a user sets first comes first; the learner's sections are Config's base class.
+    for name in sorted(Config.model_fields, key=lambda name: name not in ("env", "frames")):
+        if isinstance(section := Config.model_fields[name].default, BaseModel):
+            tables.append(_table(f"`{name}`", f"{name}.", type(section)))
+    tables.append(_table("`teams.NAME`", "teams.NAME.", TeamSettings))
+    sections = ", ".join(f"`{name}`" for name in LearnerSettings.model_fields)
+    return f"{written}{MARKER}{''.join(tables)}\nA team may also set its own {sections}.\n"
+
+
+def _table(title: str, prefix: str, model: type[BaseModel]) -> str:
+    rows = [f"\n### {title}\n", "| Key | Base default | Values | Meaning |", "|---|---|---|---|"]
+    for name, field in model.model_fields.items():
+        if field.description:
+            default = "none" if field.default is None else f"`{json.dumps(field.default)}`"
+            meaning = " ".join(field.description.split()).replace("|", "\\|")
+            rows.append(f"| `{prefix}{name}` | {default} | {_values(field)} | {meaning} |")
+    return "\n".join(rows) + "\n"
+
+
+def _values(field: FieldInfo) -> str:
+    kind, origin = field.annotation, get_origin(field.annotation)
+    if origin is Literal:
+        return ", ".join(f"`{option}`" for option in get_args(kind))
+    if kind == float | tuple[float, ...]:
+        return "[schedule](#schedules)"
+    words = [KINDS.get(kind) or {tuple: "list", dict: "table"}.get(origin, "number")]
+    for bound, phrase, tightest in (("ge", "from", max), ("gt", "above", max), ("le", "to", min)):
+        if found := [getattr(rule, bound) for rule in field.metadata if hasattr(rule, bound)]:
+            words.append(f"{phrase} {tightest(found):,}")
+    return " ".join(words)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
