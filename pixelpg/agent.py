@@ -49,11 +49,11 @@ class Agent:
     def _act(
         self, observations: dict[str, Any], masks: dict[str, Any], greedy: bool
     ) -> dict[str, Any]:
-        views = self._preprocessor.see(observations, masks, observations.keys())
+        rows = self._preprocessor.see(observations, masks, observations.keys())
         decisions = {}
         for name, actor in self._actors.items():
-            noise = actor.policy.draw_noise(self._rng, len(views[name].first))
-            decisions[name] = actor.decide(views[name], noise * (not greedy))
+            noise = actor.policy.draw_noise(self._rng, len(rows[name].first))
+            decisions[name] = actor.decide(*rows[name][:3], None if greedy else noise)
         return self._preprocessor.decide(decisions, observations.keys())
 
 

@@ -80,9 +80,14 @@ def printing_notices() -> Iterator[None]:
         log.removeHandler(handler)
 
 
+def printable(name: object) -> str:
+    """Text with its control characters and undecodable bytes spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(name))
+
+
 def report(kind: str, message: str) -> None:
     """Print one line on stderr. Text from a stranger's file can't steer the terminal."""
-    line = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(message.splitlines()))
+    line = printable(" ".join(message.splitlines()))
     with contextlib.suppress(OSError):  # whoever read stderr may have gone
         print(f"{kind}: {line}", file=sys.stderr, flush=True)
 

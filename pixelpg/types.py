@@ -62,8 +62,10 @@ class Envs(Protocol):
 
     def snapshot(self) -> list[State] | None:
         """What `restore` needs, or None if these environments can't be restored."""
+        return None
 
     def restore(self, snapshot: list[State]) -> TimeStep | None:
         """Return to a snapshot and give its rows, or None if that didn't work."""
+        return None
 
     def close(self) -> None: ...

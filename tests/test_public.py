@@ -14,6 +14,7 @@ from pixelpg.cli.main import app
 from pixelpg.config.reading import preset_names
 from pixelpg.config.resolving import setting_names
 from pixelpg.config.settings import TeamSettings
+from pixelpg.imports import import_reference
 from pixelpg.nets.encoders import ENCODERS
 from tools.checks import settings_docs
 
@@ -24,7 +25,7 @@ CALLS = {
     "evaluate": "run * env episodes seed greedy max_steps all_checkpoints dataset trust",
     "load": "run * seed trust",
     "record": "run out * env episodes seed greedy max_steps overlay grid before_after trust",
-    "resume": "run * steps env device workers trust progress",
+    "resume": "run * steps env device workers trust progress algo",
     "train": "env algo * preset config steps stop_at seed device workers checkpoint_every out "
     "progress",
     "Agent.reset": "",
@@ -33,11 +34,12 @@ CALLS = {
     "OnlineAgent.observe": "reward terminated truncated final_observation",
     "OnlineAgent.learn": "",
     "OnlineAgent.save": "run",
+    "OnlineAgent.resume": "run * algo trust",
 }
 FLAGS = {
     "train": "env --algo --preset --config --set --steps --stop-at --seed --device --workers "
     "--checkpoint-every --out",
-    "resume": "run --steps --env --device --workers --trust",
+    "resume": "run --steps --env --device --workers --trust --algo",
     "check": "env --set --out",
     "eval": "run --env --episodes --seed --greedy --max-steps --json --all-checkpoints --dataset "
     "--trust",
@@ -61,13 +63,13 @@ KEYS = {
     "a2c": "normalize_advantages",
     "dqn": "replay batch replay_ratio warmup epsilon target_every double dueling n_step loss",
     "": "version algo steps stop_at seed device workers threads checkpoint_every keep_checkpoints "
-    "sharing teams",
+    "sharing teams learner",
     "env": "id kwargs count backend frame_skip max_steps from_pixels timeout",
     "frames": "size crop grey stack layout range",
     "neighbours": "graph observations fingerprints rewards discount",
     "gpu": "graphs precision",
     "eval": "every episodes",
-    "teams.NAME": "agents frozen load model learn optim ppo reinforce a2c dqn",
+    "teams.NAME": "agents frozen load model learn optim ppo reinforce a2c dqn learner",
 }
 PRESETS = (
     "ia2c iql-deep iql-linear ma2c ppo-atari-standard ppo-cooperative ppo-mlp reinforce-classic"
@@ -116,6 +118,27 @@ def test_importing_registers_slingshot_and_loads_no_torch():
     script += "; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "pixelpg.games.slingshot.env" in loaded and "torch" not in loaded
+
+
+def test_importing_changes_no_other_librarys_settings():
+    script = """
+import os, pkgutil, importlib, cv2, torch, gymnasium
+cv2.setNumThreads(3)
+os.environ.pop("SDL_VIDEODRIVER")
+state = lambda: (dict(os.environ), cv2.getNumThreads(), torch.get_num_threads())
+before = state()
+import pixelpg
+for module in pkgutil.walk_packages(pixelpg.__path__, "pixelpg."):
+    importlib.import_module(module.name)
+assert state() == before
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("path", ["traffic:TrafficEnv", "slingshot.env:SlingshotEnv"])
+def test_the_paths_under_which_runs_stored_our_games_still_import(path):
+    module, name = import_reference(f"pixelpg.envs.{path}")
+    assert getattr(module, name).metadata["render_modes"]
 
 
 def test_a_missing_extra_names_the_command_that_suits_the_install(tmp_path, monkeypatch):

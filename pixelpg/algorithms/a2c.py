@@ -1,46 +1,52 @@
 """Advantage actor-critic (Mnih et al. 2016): one step for each rollout, on n-step returns."""
 
+from typing import Any
+
 from torch import Tensor
 
-from pixelpg.backend.runtime import Runtime
-from pixelpg.config.settings import LearnerSettings
-from pixelpg.learning.batches import Batch, Rollout, to_batch
-from pixelpg.learning.optimiser import Optimiser, Terms
-from pixelpg.learning.schedules import Scheduled
-from pixelpg.learning.targets import explained_variance, global_sums, returns_of
-from pixelpg.maths import losses
-from pixelpg.maths.returns import standardize
-from pixelpg.nets.policy import Policy
+from pixelpg import parts
+
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "any": {"optim.name": "rmsprop", "learn.rollout_steps": 5},
+    "pixels": {"steps": 80_000, "learn.rollout_steps": 8},
+    "atari": {"learn.rollout_steps": 16},
+    "vector": {"optim.lr": [3e-3, 0]},
+    "other_encoder": {"optim.name": "rmsprop", "optim.lr": [7e-4, 0]},
+}
 
 
-class A2c:
-    def __init__(self, policy: Policy, settings: LearnerSettings, runtime: Runtime) -> None:
+class A2c(parts.Learner):
+    defaults = DEFAULTS
+
+    def __init__(
+        self, policy: parts.Policy, settings: parts.LearnerSettings, runtime: parts.Runtime
+    ) -> None:
         self.policy, self.runtime = policy, runtime
         self.learn, self.a2c = settings.learn, settings.a2c
-        self.entropy_weight = Scheduled(runtime.device, self.learn.entropy)
-        self.optimiser = Optimiser(policy, self.loss, settings, runtime)
+        self.entropy_weight = parts.Scheduled(runtime.device, self.learn.entropy)
+        self.optimiser = parts.Optimiser(policy, self.loss, settings, runtime)
 
-    def update(self, rollout: Rollout, progress: float) -> dict[str, Tensor | float]:
+    def update(self, rollout: parts.Rollout, progress: float) -> parts.Metrics:
         self.entropy_weight.move_to(progress)
-        returns = returns_of(rollout, self.learn.gamma, lam=1.0)
+        returns, live = rollout.returns(self.learn.gamma, lam=1.0), rollout.live[:-1]
         advantage = returns - rollout.acted.value[:-1]
-        return_sums = global_sums(returns, rollout, self.runtime)
-        advantage_sums = global_sums(advantage, rollout, self.runtime)
+        return_sums = self.runtime.sum(parts.moment_sums(returns, live))
+        advantage_sums = self.runtime.sum(parts.moment_sums(advantage, live))
         scale = self.policy.value_scale
         scale.update(return_sums)
         if self.a2c.normalize_advantages:
-            advantage = standardize(advantage, advantage_sums)
+            advantage = parts.standardize(advantage, advantage_sums)
         else:
             advantage = advantage / scale.deviation
-        self.optimiser.step(to_batch(rollout, advantage, scale.to_units(returns)))
-        fit = explained_variance(return_sums, advantage_sums)
+        self.optimiser.step(rollout.batch(advantage, scale.to_units(returns)))
+        fit = parts.explained_variance(return_sums, advantage_sums)
         return {**self.optimiser.report(), "explained_variance": fit}
 
-    def loss(self, batch: Batch) -> Terms:
+    def loss(self, batch: parts.Batch) -> dict[str, Tensor]:
         advantage, target = batch.targets
         distribution, value, *_ = self.policy(batch.inputs)
         policy_loss = -distribution.log_prob(batch.action) * advantage
-        value_loss = losses.value_loss(value, target)
+        value_loss = 0.5 * (value - target) ** 2
         entropy = distribution.entropy()
         return {
             "loss": self.learn.policy_weight * policy_loss
@@ -50,3 +56,9 @@ class A2c:
             "value_loss": value_loss,
             "entropy": entropy,
         }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass

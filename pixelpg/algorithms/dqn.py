@@ -1,45 +1,53 @@
 """Q-learning from a replay (Mnih et al. 2015), with double Q, dueling and n-step returns."""
 
 import copy
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pixelpg.backend.runtime import Runtime
-from pixelpg.config.settings import LearnerSettings
-from pixelpg.learning.batches import Batch, Rollout
-from pixelpg.learning.optimiser import Optimiser, Terms
-from pixelpg.learning.replay import Replay
-from pixelpg.learning.schedules import value_at
-from pixelpg.maths.distributions import best_legal
-from pixelpg.maths.returns import lambda_returns, moment_sums
-from pixelpg.nets.policy import Policy
-from pixelpg.types import State
+from pixelpg import parts
+
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "any": {"optim.max_grad_norm": 10, "learn.rollout_steps": 16},
+    "pixels": {"steps": 40_000, "learn.rollout_steps": 16},
+    "atari": {"optim.lr": [2e-4, 0], "dqn.epsilon": [1, 0.01, 0.1]},
+    "vector": {"model.activation": "relu", "model.separate_critic": False, "dqn.replay_ratio": 16},
+}
 
 
-class Dqn:
+class Dqn(parts.Learner):
+    defaults = DEFAULTS
+    unbroken_columns = discrete_only = True
+    cores = ("dense",)
+
+    @staticmethod
+    def head(settings: parts.LearnerSettings) -> parts.Head:
+        return parts.Head(q_values=True, dueling=settings.dqn.dueling)
+
     def __init__(
-        self, policy: Policy, settings: LearnerSettings, runtime: Runtime, columns: int
+        self, policy: parts.Policy, settings: parts.LearnerSettings, runtime: parts.Runtime
     ) -> None:
         self.policy, self.runtime = policy, runtime
         self.learn, self.dqn = settings.learn, settings.dqn
         self.target = copy.deepcopy(policy) if self.dqn.target_every else policy
-        self.replay = Replay(policy.team, columns, self.dqn.replay, self.dqn.n_step, runtime)
-        self.optimiser = Optimiser(policy, self.loss, settings, runtime)
+        self.replay = parts.Replay(policy, self.dqn.replay, self.dqn.n_step, runtime)
+        self.optimiser = parts.Optimiser(policy, self.loss, settings, runtime)
         self._make_batch = runtime.accelerate(self.make_batch, "the replay's sampling")
         self.gradient_steps = 0
         self.rows_owed = 0.0  # the replay ratio needn't give whole batches
-        policy.epsilon.fill_(value_at(self.dqn.epsilon, 0.0))
+        self.epsilon = parts.Scheduled(runtime.device, self.dqn.epsilon)
+        policy.epsilon.copy_(self.epsilon.tensor)
 
-    def update(self, rollout: Rollout, progress: float) -> dict[str, Tensor | float]:
+    def update(self, rollout: parts.Rollout, progress: float) -> parts.Metrics:
         self.replay.add(rollout)
         # Q is learned in units of a typical reward: the root mean square of those that aren't 0.
         reward, live = rollout.reward[:-1], rollout.live[:-1]
-        sums = self.runtime.ranks.sum(moment_sums(reward, live & (reward != 0)))
+        sums = self.runtime.sum(parts.moment_sums(reward, live & (reward != 0)))
         sums[1] = 0
         self.policy.value_scale.update(sums)
-        epsilon = value_at(self.dqn.epsilon, progress)
+        epsilon = self.epsilon.move_to(progress)
         self.policy.epsilon.fill_(epsilon)
         if not self.replay.rows or self.replay.written * live.shape[1] < self.dqn.warmup:
             return {"epsilon": epsilon}
@@ -55,7 +63,7 @@ class Dqn:
         return {**(self.optimiser.report() if steps else {}), "epsilon": epsilon}
 
     @torch.no_grad()
-    def make_batch(self, time: Tensor, column: Tensor) -> Batch:
+    def make_batch(self, time: Tensor, column: Tensor) -> parts.Batch:
         live, action, reward, terminated = self.replay.window(time, column)
         # The return needs one value: at the window's end, or at the row where a time limit cut it.
         reach = 1 + live[1:-1].long().cumprod(0).sum(0)
@@ -63,15 +71,15 @@ class Dqn:
         output = self.target(later)
         value = output.value
         if self.dqn.double and self.target is not self.policy:
-            chosen = best_legal(self.policy(later).scores, later.mask)
+            chosen = self.policy(later).distribution.log_probs.argmax(-1, keepdim=True)
             value = output.scores.gather(-1, chosen)[..., 0, 0]
         reward = reward / self.policy.value_scale.deviation
-        returns = lambda_returns(
+        returns = parts.lambda_returns(
             reward, terminated, live, value.expand_as(reward), self.learn.gamma, 1.0
         )
-        return Batch(self.replay.inputs(time, column), live[:1], action[:1], (returns[:1],))
+        return parts.Batch(self.replay.inputs(time, column), live[:1], action[:1], (returns[:1],))
 
-    def loss(self, batch: Batch) -> Terms:
+    def loss(self, batch: parts.Batch) -> dict[str, Tensor]:
         (target,) = batch.targets
         q = self.policy(batch.inputs).scores.gather(-1, batch.action.long()[..., None])[..., 0, 0]
         measure = functional.huber_loss if self.dqn.loss == "huber" else functional.mse_loss
@@ -82,7 +90,7 @@ class Dqn:
             "target": target * unit,
         }
 
-    def state_dict(self) -> State:
+    def state_dict(self) -> dict[str, Any]:
         return {
             "target": self.target.state_dict(),
             "epsilon": float(self.policy.epsilon),
@@ -91,10 +99,8 @@ class Dqn:
             "replay": self.replay.state_dict(),
         }
 
-    def load_state_dict(self, state: State, same_episodes: bool) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         self.target.load_state_dict(state["target"])
         self.policy.epsilon.fill_(state["epsilon"])
         self.gradient_steps, self.rows_owed = state["gradient_steps"], state["rows_owed"]
         self.replay.load_state_dict(state["replay"])
-        if not same_episodes:
-            self.replay.break_off()

@@ -1,50 +1,60 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
 
-from pixelpg.backend.runtime import Runtime
-from pixelpg.config.settings import LearnerSettings
-from pixelpg.learning.batches import Batch, Rollout, shuffled, to_batch
-from pixelpg.learning.optimiser import Optimiser, Terms
-from pixelpg.learning.schedules import Scheduled
-from pixelpg.learning.targets import explained_variance, global_sums, returns_of
-from pixelpg.maths import losses
-from pixelpg.maths.returns import standardize
-from pixelpg.nets.policy import Policy
+from pixelpg import parts
+
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "pixels": {"ppo.gae_lambda": 0.85},
+    "atari": {
+        "frames.size": 68,  # the `fast` encoder's strides fit it exactly, in 60% of the work of 84
+        "optim": {"lr": [1.1e-3, 2.5e-4, 0.33], "muon_scale": 25},
+        "learn": {"entropy": [0.01, 0.003, 0.1], "value_weight": 2.0},
+        "ppo": {"epochs": 3, "minibatch": 256, "gae_lambda": 0.87},
+    },
+    "vector": {"learn.rollout_steps": 32, "ppo.epochs": 8},
+}
 
 
-class Ppo:
-    def __init__(self, policy: Policy, settings: LearnerSettings, runtime: Runtime) -> None:
+class Ppo(parts.Learner):
+    defaults = DEFAULTS
+
+    def __init__(
+        self, policy: parts.Policy, settings: parts.LearnerSettings, runtime: parts.Runtime
+    ) -> None:
         self.policy, self.runtime = policy, runtime
         self.learn, self.ppo = settings.learn, settings.ppo
-        self.clip = Scheduled(runtime.device, self.ppo.clip, self.learn.anneal)
-        self.entropy_weight = Scheduled(runtime.device, self.learn.entropy)
-        self.optimiser = Optimiser(policy, self.loss, settings, runtime)
+        self.clip = parts.Scheduled(runtime.device, self.ppo.clip, self.learn.anneal)
+        self.entropy_weight = parts.Scheduled(runtime.device, self.learn.entropy)
+        self.optimiser = parts.Optimiser(policy, self.loss, settings, runtime)
 
-    def update(self, rollout: Rollout, progress: float) -> dict[str, Tensor | float]:
+    def update(self, rollout: parts.Rollout, progress: float) -> parts.Metrics:
         self.clip.move_to(progress)
         self.entropy_weight.move_to(progress)
 
-        old_value = rollout.acted.value[:-1]
-        returns = returns_of(rollout, self.learn.gamma, self.ppo.gae_lambda)
+        old_value, live = rollout.acted.value[:-1], rollout.live[:-1]
+        returns = rollout.returns(self.learn.gamma, self.ppo.gae_lambda)
         advantage = returns - old_value
-        return_sums = global_sums(returns, rollout, self.runtime)
-        advantage_sums = global_sums(advantage, rollout, self.runtime)
+        return_sums = self.runtime.sum(parts.moment_sums(returns, live))
+        advantage_sums = self.runtime.sum(parts.moment_sums(advantage, live))
         if self.ppo.critic_target == "td":
-            returns = returns_of(rollout, self.learn.gamma, 0.0)
+            returns = rollout.returns(self.learn.gamma, 0.0)
         scale = self.policy.value_scale
         old_output = scale.to_units(old_value)  # as the critic gave it, before the units move
         scale.update(return_sums)
         if self.ppo.normalize_advantages:
-            advantage = standardize(advantage, advantage_sums)
+            advantage = parts.standardize(advantage, advantage_sums)
         else:
             advantage = advantage / scale.deviation
         targets = advantage, scale.to_units(returns), old_output
-        batch = to_batch(rollout, rollout.acted.log_prob[:-1], *targets)
+        batch = rollout.batch(rollout.acted.log_prob[:-1], *targets)
 
         epochs, kl_before, rows_before = 0, 0.0, 0.0
         while epochs < self.ppo.epochs:
-            for minibatch in shuffled(batch, self.ppo.minibatch, self.runtime):
+            for minibatch in batch.shuffled(self.ppo.minibatch, self.runtime):
                 self.optimiser.step(minibatch)
             epochs += 1
             if self.ppo.target_kl:
@@ -52,20 +62,17 @@ class Ppo:
                 if kl - kl_before > self.ppo.target_kl * (rows - rows_before):
                     break
                 kl_before, rows_before = kl, rows
-        fit = explained_variance(return_sums, advantage_sums)
+        fit = parts.explained_variance(return_sums, advantage_sums)
         return {**self.optimiser.report(), "explained_variance": fit, "epochs": epochs}
 
-    def loss(self, batch: Batch) -> Terms:
+    def loss(self, batch: parts.Batch) -> dict[str, Tensor]:
         old_log_prob, advantage, target, old_value = batch.targets
         distribution, value, *_ = self.policy(batch.inputs)
         # The clamp only stops an overflow; any ratio so far out is clipped or hopeless.
         log_ratio = (distribution.log_prob(batch.action) - old_log_prob).clamp(max=20)
         ratio = log_ratio.exp()
-        policy_loss = losses.clipped_surrogate(ratio, advantage, self.clip.tensor)
-        if self.ppo.value_clip:
-            value_loss = losses.clipped_value_loss(value, old_value, target, self.ppo.value_clip)
-        else:
-            value_loss = losses.value_loss(value, target)
+        policy_loss = clipped_surrogate(ratio, advantage, self.clip.tensor)
+        value_loss = clipped_value_loss(value, old_value, target, self.ppo.value_clip)
         entropy = distribution.entropy()
         return {
             "loss": self.learn.policy_weight * policy_loss
@@ -74,6 +81,31 @@ class Ppo:
             "policy_loss": policy_loss,
             "value_loss": value_loss,
             "entropy": entropy,
-            "approx_kl": losses.approximate_kl(log_ratio),
+            "approx_kl": approximate_kl(log_ratio),
             "clip_fraction": ((ratio - 1).abs() > self.clip.tensor).float(),
         }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        pass
+
+
+def clipped_surrogate(ratio: Tensor, advantage: Tensor, clip: Tensor) -> Tensor:
+    """No gain from a ratio beyond `1 ± clip`."""
+    return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+
+
+def clipped_value_loss(value: Tensor, old_value: Tensor, target: Tensor, clip: float) -> Tensor:
+    """The larger of the plain loss and that of a value kept within `clip` of the old one."""
+    plain = 0.5 * (value - target) ** 2
+    if not clip:
+        return plain
+    held = old_value + (value - old_value).clamp(-clip, clip)
+    return torch.maximum(plain, 0.5 * (held - target) ** 2)
+
+
+def approximate_kl(log_ratio: Tensor) -> Tensor:
+    """An unbiased estimate of KL(old || new) that is never negative."""
+    return log_ratio.expm1() - log_ratio

@@ -1,16 +1,18 @@
 """Pick a device, and set the process up to compute on it."""
 
+import contextlib
 import ctypes
 import os
 import re
 import sys
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import torch
 
-from pixelpg.errors import InputError
+from pixelpg.errors import InputError, RunError
 
 
 def pick_device(name: str, local_rank: int = 0) -> torch.device:
@@ -30,6 +32,24 @@ def pick_device(name: str, local_rank: int = 0) -> torch.device:
             f"there is no device {name}: torch sees {gpus} CUDA devices. Use --device auto or cpu."
         )
     return torch.device("cuda", index)
+
+
+@contextlib.contextmanager
+def computing(device: torch.device, threads: int) -> Iterator[None]:
+    """Set torch up for a run, and leave it afterwards as the caller had it."""
+    before = torch.get_num_threads(), torch.backends.cudnn.allow_tf32
+    torch.set_num_threads(threads)
+    try:
+        with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+            yield
+    except torch.OutOfMemoryError:
+        raise RunError(
+            f"{device} ran out of memory. Lower optim.chunk first, which changes no result; then "
+            "env.count, learn.rollout_steps or dqn.replay."
+        ) from None
+    finally:
+        torch.set_num_threads(before[0])
+        torch.backends.cudnn.allow_tf32 = before[1]
 
 
 def usable_cores() -> int:

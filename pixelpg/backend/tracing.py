@@ -31,7 +31,7 @@ def traced(function: Callable[..., Any], network: nn.Module, *example: Any) -> C
             flat = _Flat(function, network, example)
             trace = torch.jit.trace(flat, tuple(leaves(example)), check_trace=False)
     except Exception as error:
-        log.debug(f"acting isn't traced, and so is a little slower: {error}")
+        log.warning(f"acting isn't traced, and so is slower: {error}")
         return function
 
     def run(*arguments: Any) -> Any:

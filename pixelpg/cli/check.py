@@ -13,9 +13,10 @@ from pixelpg.config.reading import parse_assignments
 from pixelpg.envs.backends import choose_backend, open_envs
 from pixelpg.envs.random_play import RandomPlay, input_name, play_randomly
 from pixelpg.envs.runner import EpisodeRules
-from pixelpg.errors import InputError, log
+from pixelpg.errors import log
 from pixelpg.specs import Input, Picture
 from pixelpg.storage.files import write_atomically
+from pixelpg.storage.outputs import checked_file
 from pixelpg.training.plan import Plan, make_plan
 
 BACKENDS = {
@@ -36,8 +37,7 @@ def check(
     """Step an environment briefly, and report what the network will see."""
     from pixelpg.recording.preview import draw_png  # matplotlib is slow to import
 
-    if out.suffix.lower() != ".png" or out.is_dir() or not out.parent.is_dir():
-        raise InputError(f"can't write {out}. Give --out a .png file in a folder that exists.")
+    out = checked_file(out, (".png",))
     plan = make_plan(parse_assignments(assignments or ()), env)
     _show(_describe(plan))
     for note in plan.notes:
@@ -96,14 +96,14 @@ def _summarise(played: RandomPlay) -> Iterator[tuple[str, str]]:
 
 def _describe_training(plan: Plan) -> Iterator[tuple[str, str]]:
     from pixelpg.backend.device import usable_cores  # these load torch
-    from pixelpg.training.build import new_policies
+    from pixelpg.training.build import check_learnable, new_policies
 
     config = plan.config
-    emulator_frames = None if config.algo == "reinforce" else config.frames
-    backend = choose_backend(
-        plan.factory, plan.env_info, config.threads or usable_cores(), emulator_frames
-    )
-    policies = new_policies(config, plan.layout).values()
-    size = sum(weights.numel() for policy in policies for weights in policy.parameters())
+    backend = plan.backend(config.threads or usable_cores())
+    policies = new_policies(plan)
+    for name, policy in policies.items():
+        if name not in config.teams or not config.teams[name].frozen:
+            check_learnable(plan, name, policy)
+    size = sum(weights.numel() for policy in policies.values() for weights in policy.parameters())
     where = f"{config.env.count} environments {BACKENDS[backend]}"
     yield "training", f"{config.algo}, {size:,} weights, {where}"

@@ -1,9 +1,9 @@
 """Arguments that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A run folder, or a policy file.")]
 Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Run folders.")]
@@ -18,3 +18,9 @@ Seed = Annotated[int, Option(min=0, metavar="N", help="Picks the levels and the 
 Greedy = Annotated[bool, Option("--greedy", help="Take the likeliest action instead of sampling.")]
 MaxSteps = Annotated[int | None, Option(min=1, metavar="N", help="Cut each episode here.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def given(context: Context, **changes: Any) -> dict[str, Any]:
+    """A command's parameters, for the function of the same name."""
+    params = context.params | changes
+    return {key: value for key, value in params.items() if key not in ("as_json", "assignments")}

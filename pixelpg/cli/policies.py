@@ -8,12 +8,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from pixelpg.cli import options
+from pixelpg.errors import printable
 
 
 def evaluate(
+    context: Context,
     run: options.Run,
     env: options.Env = None,
     episodes: Annotated[
@@ -37,21 +39,12 @@ def evaluate(
     from pixelpg.evaluation.summaries import describe_evaluation
 
     with _stdout_reserved():
-        report = evaluate(
-            run,
-            env=env,
-            episodes=episodes,
-            seed=seed,
-            greedy=greedy,
-            max_steps=max_steps,
-            all_checkpoints=all_checkpoints,
-            dataset=dataset,
-            trust=trust,
-        )
+        report = evaluate(**options.given(context))
     print(json.dumps(report) if as_json else describe_evaluation(report))
 
 
 def record(
+    context: Context,
     run: options.Run,
     out: Annotated[Path, Option(metavar="FILE", help="A .gif or .mp4 to write.")],
     env: options.Env = None,
@@ -71,20 +64,7 @@ def record(
     """Record a run at play, as a GIF or an MP4."""
     from pixelpg.recording.record import record
 
-    path = record(
-        run,
-        out,
-        env=env,
-        episodes=episodes,
-        seed=seed,
-        greedy=greedy,
-        max_steps=max_steps,
-        overlay=overlay,
-        grid=grid,
-        before_after=before_after,
-        trust=trust,
-    )
-    _wrote(path)
+    _wrote(record(**options.given(context)))
 
 
 def plot(
@@ -129,6 +109,7 @@ def predict(
 
 
 def collect(
+    context: Context,
     run: options.Run,
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the dataset.")],
     env: options.Env = None,
@@ -140,9 +121,7 @@ def collect(
     """Log episodes with the policy's probabilities, for `eval --dataset`."""
     from pixelpg.datasets.collect import collect
 
-    played = collect(
-        run, out, env=env, episodes=episodes, seed=seed, max_steps=max_steps, trust=trust
-    )
+    played = collect(**options.given(context))
     steps, score = sum(each.length for each in played), fmean(each.score for each in played)
     _wrote(out, f": {len(played):,} episodes, {steps:,} steps, mean score {score:.4g}")
 
@@ -169,8 +148,6 @@ def _stdout_reserved() -> contextlib.AbstractContextManager[object]:
 
 
 def _wrote(path: Path, more: str = "") -> None:
-    from pixelpg.storage.outputs import printable
-
     print(f"Wrote {printable(path)}{more}")
 
 

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
+from pixelpg.algorithms import LEARNERS
 from pixelpg.cli import options
 from pixelpg.config.reading import merge, parse_assignments, preset_names, read_file
 from pixelpg.imports import names_code
@@ -23,7 +24,9 @@ Workers = Annotated[int | None, Option(metavar="N", help="Synchronous workers on
 Assignments = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any setting. Repeat as needed.")
 ]
-Algo = Annotated[str | None, Option(metavar="NAME", help="ppo (default), reinforce, a2c or dqn.")]
+Algo = Annotated[
+    str | None, Option(metavar="NAME", help=f"{', '.join(LEARNERS)} or file.py:Learner.")
+]
 Preset = Annotated[str | None, Option(metavar="NAME", help=", ".join(preset_names()) + ".")]
 ConfigFile = Annotated[Path | None, Option(metavar="FILE.toml", help="A file of settings.")]
 ENV_HELP = "A Gymnasium or PettingZoo id, package.module:name or path/file.py:name."
@@ -50,22 +53,7 @@ def train(
 ) -> None:
     """Train an agent and write a run folder."""
     settings = merge(read_file(config) if config else {}, parse_assignments(assignments or ()))
-    _report(
-        context,
-        lambda: api.train(
-            env,
-            algo,
-            preset=preset,
-            config=settings,
-            steps=steps,  # type: ignore[arg-type]
-            stop_at=stop_at,
-            seed=seed,
-            device=device,
-            workers=workers,
-            checkpoint_every=checkpoint_every,  # type: ignore[arg-type]
-            out=out,
-        ),
-    )
+    _report(context, lambda: api.train(**options.given(context, config=settings)))
 
 
 def resume(
@@ -76,19 +64,12 @@ def resume(
     device: Device = None,
     workers: Workers = None,
     trust: options.Trust = False,
+    algo: Annotated[
+        str | None, Option(metavar="FILE.py:NAME", help="Name the run's own learner again.")
+    ] = None,
 ) -> None:
     """Go on from a run's newest checkpoint."""
-    _report(
-        context,
-        lambda: api.resume(
-            run,
-            steps=steps,  # type: ignore[arg-type]
-            env=env,
-            device=device,
-            workers=workers,
-            trust=trust,
-        ),
-    )
+    _report(context, lambda: api.resume(**options.given(context)))
 
 
 def _report(context: Context, work: Callable[[], Run]) -> None:
@@ -117,6 +98,8 @@ def _arguments(name: str, run: Run, *more: str) -> str:
     words = [name, str(run.path), *more]
     if needs_trust(config.env):
         words += ["--env", config.env.id]
+    if name == "resume" and names_code(config.algo):
+        words += ["--algo", config.algo]
     if any(names_code(config.for_team(team).model.encoder) for team in ("", *config.teams)):
         words.append("--trust")
     return shlex.join(words)

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tomli_w
 from pydantic import BaseModel, ValidationError
@@ -12,6 +12,9 @@ from pydantic import BaseModel, ValidationError
 from pixelpg.config.reading import MAX_FILE_BYTES, Layer, expand, merge, read_file, read_preset
 from pixelpg.config.settings import CONFIG_VERSION, Config, LearnerSettings, TeamSettings
 from pixelpg.errors import InputError, suggest
+
+if TYPE_CHECKING:
+    from pixelpg.learning.learner import Learner
 
 RECIPES = Path(__file__).with_name("recipes.toml")
 Settings = Mapping[str, Any] | str | os.PathLike[str] | None
@@ -26,14 +29,16 @@ def user_layer(preset: str | None, config: Settings, flags: Mapping[str, Any]) -
     )
 
 
-def resolve(user: Layer, kind: str) -> Config:
+def resolve(user: Layer, kind: str, learner: "type[Learner]") -> Config:
     """`kind` is "atari", "pixels" or "vector"."""
-    asked, recipes = validate(user), read_file(RECIPES)
-    groups = ["any", kind]
-    if kind != "vector" and asked.model.encoder.lower() != "fast":
-        groups.append("other_encoder")
-    layers = [recipes[group].get(name, {}) for group in groups for name in ("all", asked.algo)]
+    recipes, names = read_file(RECIPES), ["any", kind]
+    if kind != "vector" and validate(user).model.encoder.lower() != "fast":
+        names.append("other_encoder")
+    layers = [expand(each.get(name, {})) for name in names for each in (recipes, learner.defaults)]
     config = validate(merge(*layers, user))
+    for team in ("", *config.teams):
+        _own_settings(learner, config.for_team(team).learner)
+    config = config.model_copy(update={"learner": _own_settings(learner, config.learner)})
     if len(to_toml(config).encode()) > MAX_FILE_BYTES:  # the run couldn't be opened again
         raise InputError(
             "the settings are over the limit of 1 MB. Put large data in a file, and name that file "
@@ -77,6 +82,16 @@ def setting_names(model: type[BaseModel] = Config, prefix: str = "") -> Iterator
             yield from setting_names(type(field.default), f"{prefix}{name}.")
         else:
             yield prefix + name
+
+
+def _own_settings(learner: "type[Learner]", given: Layer) -> Layer:
+    known = learner.Settings.model_fields
+    for key in given.keys() - known.keys():
+        raise InputError(f"{learner.__name__} has no setting learner.{key}.{suggest(key, known)}")
+    try:
+        return learner.Settings.model_validate(given).model_dump(mode="json", exclude_none=True)
+    except ValidationError as error:
+        raise InputError(_explain(error, "learner.")) from None
 
 
 def _explain(error: ValidationError, prefix: str) -> str:

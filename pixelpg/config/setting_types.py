@@ -68,6 +68,7 @@ def _check_layers(widths: tuple[int, ...]) -> tuple[int, ...]:
 
 
 AnyCase = BeforeValidator(_lower)
+NameOrPath = BeforeValidator(lambda value: value if ":" in str(value) else _lower(value))
 Listed = BeforeValidator(_listed)
 Real = Annotated[float, BeforeValidator(_real)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]

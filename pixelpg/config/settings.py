@@ -9,6 +9,7 @@ from pixelpg.config.setting_types import (
     Count,
     Crop,
     Fraction,
+    NameOrPath,
     Names,
     Range,
     Real,
@@ -20,7 +21,6 @@ from pixelpg.config.setting_types import (
 
 CONFIG_VERSION = 1
 SLINGSHOT = "pixelpg/Slingshot-v0"
-Algorithm = Annotated[Literal["ppo", "reinforce", "a2c", "dqn"], AnyCase]
 
 
 class Section(BaseModel):
@@ -196,6 +196,8 @@ class LearnerSettings(Section):
     reinforce: ReinforceSettings = ReinforceSettings()
     a2c: A2cSettings = A2cSettings()
     dqn: DqnSettings = DqnSettings()
+    learner: dict[str, Any] = {}
+    """The settings that a learner of your own declares."""
 
 
 class TeamSettings(Section):
@@ -212,6 +214,7 @@ class TeamSettings(Section):
     reinforce: dict[str, Any] = {}
     a2c: dict[str, Any] = {}
     dqn: dict[str, Any] = {}
+    learner: dict[str, Any] = {}
 
 
 class NeighbourSettings(Section):
@@ -244,8 +247,8 @@ class EvalSettings(Section):
 class Config(LearnerSettings):
     version: Annotated[int, Field(ge=1, le=CONFIG_VERSION)] = CONFIG_VERSION
     """Version of the file's format."""
-    algo: Algorithm = "ppo"
-    """The algorithm."""
+    algo: Annotated[str, NameOrPath] = "ppo"
+    """`ppo`, `reinforce`, `a2c`, `dqn`, or the import path of your own learner."""
     steps: Count = 100_000
     """Steps to train for, summed over workers. Schedules run over them."""
     stop_at: Real | None = None
@@ -276,7 +279,7 @@ class Config(LearnerSettings):
         team = self.teams.get(name, TeamSettings())
         return LearnerSettings.model_validate(
             {
-                section: getattr(self, section).model_dump() | getattr(team, section)
+                section: dict(getattr(self, section)) | getattr(team, section)
                 for section in LearnerSettings.model_fields
             }
         )

@@ -16,7 +16,7 @@ from pixelpg.datasets.likelihood import (
 )
 from pixelpg.envs.adapters import Outcome, checked_reward
 from pixelpg.envs.factory import EnvLike
-from pixelpg.envs.watched import Watched, check_single
+from pixelpg.envs.runner import watched
 from pixelpg.errors import InputError
 from pixelpg.evaluation.evaluator import Evaluator, Transition, check_episodes, play
 from pixelpg.preprocessing.actions import ActionCodec
@@ -50,7 +50,7 @@ def collect(
     check_solo(saved.layout)
     evaluator = Evaluator(saved.layout, factory_for(saved.env, env, trust), max_steps)
     episode_log, played = _EpisodeLog(saved.layout.teams[SOLO]), []
-    envs = Watched(check_single(evaluator.factory.make()), evaluator.rules, episode_log.watch)
+    envs = watched(evaluator.factory.make_single(), evaluator.rules, episode_log.watch)
     with contextlib.closing(envs), progress("Episodes", episodes) as advance:
         make_folder(folder)
         write_header(
@@ -60,7 +60,7 @@ def collect(
             episode_log.observations.clear()
             with contextlib.closing(EpisodeWriter(folder / f"episode-{index:06d}.npz")) as writer:
                 for transition in play(saved, envs, [index], seed, greedy=False):
-                    writer.add(episode_log.row(transition, envs.actions[SOLO]))
+                    writer.add(episode_log.row(transition))
                 played += transition.after.episodes
                 writer.finish(played[-1].truncated)
             advance()
@@ -69,7 +69,8 @@ def collect(
 
 class _EpisodeLog:
     def __init__(self, team: Team) -> None:
-        self._team, self._options = team, ActionCodec(team.actions).all_legal
+        self._team, self._codec = team, ActionCodec(team.actions)
+        self._options = self._codec.all_legal
         self._leaves = dict(action_leaves(team.actions))
         self._reward = 0.0
         self.observations: deque[dict[str, np.ndarray]] = deque()
@@ -84,7 +85,8 @@ class _EpisodeLog:
             leaves[array_name("observations", spec.path)] = value.reshape(spec.source_shape)
         self.observations.append(leaves)
 
-    def row(self, transition: Transition, action: Any) -> dict[str, Any]:
+    def row(self, transition: Transition) -> dict[str, Any]:
+        action = self._codec.decode(transition.decisions[SOLO].action[0])
         taken = {path: pick(action, path) for path in self._leaves}
         row: dict[str, Any] = self.observations.popleft()
         row |= {array_name("actions", path): value for path, value in taken.items()}

@@ -31,7 +31,6 @@ class Replayer:
         self._greedy = greedy
         self._team, self._preprocessor = saved.layout.teams[SOLO], Preprocessor(saved.layout)
         self._actor = Actor(saved.policies[SOLO], 1)
-        self._no_noise = 0 * self._actor.policy.draw_noise(np.random.default_rng(0), 1)
         self._leaves = dict(action_leaves(self._team.actions))
 
     def replay(self, path: Path) -> Replayed:
@@ -63,8 +62,8 @@ class Replayer:
         return Replayed(rewards, logged, sampling, greedy, uncovered, truncated)
 
     def _distribution(self, observation: Any, mask: np.ndarray | None) -> ActionDistribution:
-        view = self._preprocessor.see({SOLO: observation}, {SOLO: mask}, [SOLO])[SOLO]
-        self._actor.decide(view, self._no_noise)
+        rows = self._preprocessor.see({SOLO: observation}, {SOLO: mask}, [SOLO])[SOLO]
+        self._actor.decide(*rows[:3])
         return ActionDistribution.of(self._actor)
 
     def _logged(self, chances: np.ndarray, actions: np.ndarray) -> np.ndarray:

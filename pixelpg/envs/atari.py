@@ -9,7 +9,7 @@ import numpy as np
 from pixelpg.config.settings import EnvSettings, FrameSettings
 from pixelpg.envs.runner import EpisodeRules
 from pixelpg.specs import SOLO, Picture
-from pixelpg.types import Decision, Episode, Rows, State, TimeStep
+from pixelpg.types import Decision, Envs, Episode, Rows, TimeStep
 
 MAX_NOOPS = 30
 _PASSED_ON = (
@@ -31,7 +31,7 @@ def fits_emulator(arguments: dict[str, Any], env: EnvSettings, frames: FrameSett
     )
 
 
-class AtariEnvs:
+class AtariEnvs(Envs):
     """In next-step autoreset, a game's last frame is a row that isn't live."""
 
     def __init__(
@@ -94,12 +94,6 @@ class AtariEnvs:
         return TimeStep(
             self._rows(stacks, ~played, reward, terminated), episodes, int(played.sum())
         )
-
-    def snapshot(self) -> list[State] | None:
-        return None
-
-    def restore(self, snapshot: list[State]) -> TimeStep | None:
-        return None
 
     def close(self) -> None:
         self._env.close()

@@ -2,12 +2,12 @@
 
 from pixelpg.config.settings import FrameSettings
 from pixelpg.envs.atari import AtariEnvs, fits_emulator
-from pixelpg.envs.factory import EnvFactory
+from pixelpg.envs.factory import EnvFactory, pack
 from pixelpg.envs.probe import EnvInfo
 from pixelpg.envs.processes import ProcessEnvs
 from pixelpg.envs.runner import EpisodeRules, SerialEnvs
 from pixelpg.envs.vector import VectorEnvs
-from pixelpg.errors import InputError
+from pixelpg.errors import InputError, log
 from pixelpg.types import Envs
 
 SLOW_STEP_SECONDS = 0.001  # below this, a round trip to a process costs more than it saves
@@ -39,6 +39,12 @@ def choose_backend(
         )
     overlaps = threads > 1 or env_info.step_cpu_seconds < WAITING_SHARE * env_info.step_seconds
     slow = env_info.step_seconds > SLOW_STEP_SECONDS and overlaps and factory.settings.count > 1
+    if slow and wanted == "auto" and not env_info.one_per_process:
+        try:
+            pack(factory, factory.settings.id)
+        except InputError as error:
+            log.warning(f"the environments take turns in one process, as {error}")
+            return "serial"
     return "process" if slow or env_info.one_per_process else "serial"
 
 
@@ -50,5 +56,5 @@ def open_envs(
     if backend == "ale":
         return AtariEnvs(factory.atari or {}, rules, count, factory.settings.frame_skip, threads)
     if backend == "process":
-        return ProcessEnvs(factory.make, rules, count, factory.settings.timeout)
+        return ProcessEnvs(factory, rules, count)
     return SerialEnvs(factory.make, rules, 1 if factory.single else count)

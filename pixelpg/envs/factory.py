@@ -4,10 +4,10 @@ import contextlib
 import importlib.util
 import inspect
 import os
-import sys
 from collections.abc import Callable
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
@@ -18,10 +18,6 @@ from pixelpg.envs.atari import MAX_NOOPS
 from pixelpg.errors import InputError, PixelpgError, RunError, require, suggest
 from pixelpg.games.traffic import TRAFFIC, TrafficEnv
 from pixelpg.imports import import_reference, names_code
-
-os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")  # it would print into our stdout
-if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or SDL prints an error at each rendering
 
 EnvLike = Any  # an id or import path, a function that makes an environment, or an environment
 
@@ -87,6 +83,15 @@ class EnvFactory:
         _check_other(env, settings)
         return env
 
+    def make_single(self, film: bool = False) -> Any:
+        if isinstance(env := self.make(film), VectorEnv):
+            close_quietly(env)
+            raise InputError(
+                "this needs one environment, not a vector of them. Name one with "
+                "--env path/file.py:name, or in Python with env=..."
+            )
+        return env
+
     def _make_plain(self, render: bool, every_frame: bool) -> Any:
         if self.single:
             return _borrow(self.given)
@@ -126,6 +131,24 @@ class EnvFactory:
             f"unknown environment {name!r}.{suggest(name, [*gym.registry, TRAFFIC])} Give a "
             "Gymnasium or PettingZoo id, package.module:name or path/file.py:name."
         )
+
+
+def pack(value: Any, name: str) -> bytes:
+    """For a child process, with the registration of `name`, which a script may have made."""
+    specs = {k: spec for k, spec in gym.registry.items() if name in (k, k.rpartition("-v")[0])}
+    try:
+        return cloudpickle.dumps((value, specs))
+    except Exception as error:
+        raise InputError(
+            f"the environment can't be sent to another process: {error}. Give its import path "
+            "instead."
+        ) from None
+
+
+def unpack(packed: bytes) -> Any:
+    value, specs = cloudpickle.loads(packed)
+    gym.registry.update(specs)
+    return value
 
 
 def _may_be_blind(env: Any) -> bool:

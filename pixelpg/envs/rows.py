@@ -29,7 +29,8 @@ class RowBuilder:
     def begin(self, outcome: Outcome, after: TimeStep | None = None) -> TimeStep:
         """The first rows of an episode. They replace those of `after` and keep its outcome."""
         self.preprocessor.reset()
-        teams = self._rows(outcome, set(outcome.observations), {}, set())
+        teams = self.preprocessor.see(outcome.observations, outcome.masks, outcome.observations)
+        self.acting = set(outcome.observations)
         self._scores = dict.fromkeys(self._scores, 0.0)
         self._length, self._lives, self.cut_short = 0, {}, False
         self._lost_lives(outcome.infos)
@@ -41,8 +42,8 @@ class RowBuilder:
 
     def idle(self) -> TimeStep:
         """Rows of an environment that isn't playing."""
-        self.cut_short = False
-        return TimeStep(self._rows(Outcome({}, {}, {}), set(), {}, set()), [], 0)
+        self.acting, self.cut_short = set(), False
+        return TimeStep(self.preprocessor.see({}, {}, ()), [], 0)
 
     def actions(self, decisions: Mapping[str, Decision]) -> dict[str, Any]:
         return self.preprocessor.decide(decisions, self.acting)
@@ -58,29 +59,13 @@ class RowBuilder:
         # Nothing reads the observation that follows termination, so it may be anything.
         kept = {a: seen for a, seen in outcome.observations.items() if a not in terminated}
         ends = terminated | self._lost_lives(outcome.infos)
-        teams = self._rows(
-            outcome._replace(observations=kept), going_on, self._share(rewards), ends
-        )
+        teams = self.preprocessor.see(kept, outcome.masks, going_on, self._share(rewards), ends)
+        self.acting = going_on
         self._length += 1
         for agent, reward in rewards.items():
             self._scores[agent] += reward
         self.cut_short = not going_on and bool(acted - terminated)
         return TimeStep(teams, [] if going_on else [self._episode()], 1)
-
-    def _rows(
-        self, outcome: Outcome, acting: set[str], rewards: dict[str, float], ends: set[str]
-    ) -> dict[str, Rows]:
-        views = self.preprocessor.see(outcome.observations, outcome.masks, acting)
-        self.acting = acting
-        return {
-            name: Rows(
-                *views[name],
-                live=np.array([agent in self.acting for agent in team.agents]),
-                reward=np.array([rewards.get(agent, 0.0) for agent in team.agents], np.float32),
-                terminated=np.array([agent in ends for agent in team.agents]),
-            )
-            for name, team in self._layout.teams.items()
-        }
 
     def _share(self, rewards: dict[str, float]) -> dict[str, float]:
         if self._weights is None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pixelpg.envs.adapters import adapt, close_quietly
+from pixelpg.envs.adapters import Outcome, adapt, close_quietly
 from pixelpg.envs.rows import RowBuilder, join, share_of
 from pixelpg.errors import blame
 from pixelpg.specs import Layout
@@ -35,6 +35,7 @@ class EnvRunner:
     """One environment, with the seed and decisions that lead to its present state."""
 
     def __init__(self, make: Callable[[], Any], rules: EpisodeRules, index: int) -> None:
+        self.watch: Callable[[Outcome], None] = lambda _: None  # told at once: arrays get reused
         with blame(index, 0):
             self.game = adapt(make())
         self._builder = rules.builder(index)
@@ -90,12 +91,18 @@ class EnvRunner:
 
     def _begin(self, seed: int, after: TimeStep | None = None) -> TimeStep:
         self._seed, self._history = seed, []
-        return self._builder.begin(self.game.reset(seed), after)
+        outcome = self.game.reset(seed)
+        timestep = self._builder.begin(outcome, after)
+        self.watch(outcome)
+        return timestep
 
     def _play(self, decisions: Mapping[str, Decision]) -> TimeStep:
         if len(self._history) <= MAX_REPLAYED_STEPS:
             self._history.append(decisions)
-        return self._builder.record(self.game.step(self._builder.actions(decisions)))
+        outcome = self.game.step(self._builder.actions(decisions))
+        timestep = self._builder.record(outcome)
+        self.watch(outcome)
+        return timestep
 
     def _crc(self) -> int:
         crc = 0
@@ -130,6 +137,13 @@ class SerialEnvs:
     def close(self) -> None:
         for runner in self.runners:
             runner.close()
+
+
+def watched(env: Any, rules: EpisodeRules, watch: Callable[[Outcome], None]) -> SerialEnvs:
+    """One environment whose raw observations stay in view, for recording and logging."""
+    envs = SerialEnvs(lambda: env, rules, 1)
+    envs.runners[0].watch = watch
+    return envs
 
 
 def all_or_none(values: Sequence[Any]) -> list[Any] | None:

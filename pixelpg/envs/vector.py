@@ -15,7 +15,7 @@ from pixelpg.errors import EnvFault, blame
 from pixelpg.preprocessing.actions import ActionCodec
 from pixelpg.preprocessing.observations import MASK_KEY
 from pixelpg.specs import SOLO
-from pixelpg.types import Decision, State, TimeStep
+from pixelpg.types import Decision, Envs, TimeStep
 
 WHOLE_BATCH = "batch"
 INFO_KEYS = (MASK_KEY, f"_{MASK_KEY}", "lives", "_lives")
@@ -34,7 +34,7 @@ def split(env: VectorEnv, observations: Any, infos: Mapping[str, Any]) -> list[O
     return outcomes
 
 
-class VectorEnvs:
+class VectorEnvs(Envs):
     """A sub-environment can't be paused. While its row isn't live it gets some legal action, and
     if that spoils the start of its next episode it is reset on its own."""
 
@@ -82,12 +82,6 @@ class VectorEnvs:
             with blame(index, self._steps):
                 timesteps[index] = self._builders[index].begin(self._now[index], timesteps[index])
         return join(timesteps)
-
-    def snapshot(self) -> list[State] | None:
-        return None
-
-    def restore(self, snapshot: list[State]) -> TimeStep | None:
-        return None
 
     def close(self) -> None:
         close_quietly(self._env)

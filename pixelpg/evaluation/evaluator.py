@@ -97,10 +97,8 @@ def play(
             for name, actor in actors.items():
                 members = len(actor.policy.team.agents)
                 noise = np.concatenate([actor.policy.draw_noise(rng, members) for rng in rngs])
-                noise = np.pad(
-                    noise * (not greedy), ((0, members * (envs.count - len(wave))), (0, 0))
-                )
-                decisions[name] = actor.decide(before.teams[name], noise)
+                noise = np.pad(noise, ((0, members * (envs.count - len(wave))), (0, 0)))
+                decisions[name] = actor.decide(*before.teams[name][:3], None if greedy else noise)
             after = envs.step(decisions)
             yield Transition(wave, before, actors, decisions, after)
             before = after

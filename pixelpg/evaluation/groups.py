@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from pixelpg.config.settings import Config
-from pixelpg.errors import log
-from pixelpg.storage.outputs import printable
+from pixelpg.errors import log, printable
 from pixelpg.storage.runs import PathLike, RunFolder
 
 # Besides the seed and the environment, those that change where or how fast, but not what is learnt.

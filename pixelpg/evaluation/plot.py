@@ -16,10 +16,10 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from pixelpg.errors import InputError
+from pixelpg.errors import InputError, printable
 from pixelpg.evaluation.groups import History, group_runs, read_histories, with_scores
 from pixelpg.storage.files import write_atomically
-from pixelpg.storage.outputs import checked_file, make_folder, printable
+from pixelpg.storage.outputs import checked_file
 from pixelpg.storage.runs import PathLike
 
 POINTS = 200
@@ -53,7 +53,6 @@ def figure_file(out: PathLike) -> Iterator[Figure]:
         figure, image = Figure(layout=ConstrainedLayoutEngine(h_pad=0.14, w_pad=0.14)), io.BytesIO()
         yield figure
         figure.savefig(image, format=path.suffix[1:].lower(), dpi=140)
-    make_folder(path.parent)
     write_atomically(path, image.getvalue())
 
 

@@ -13,7 +13,6 @@ from pixelpg.nets.actor import Actor
 from pixelpg.nets.policy import Policy
 from pixelpg.preprocessing import frames
 from pixelpg.preprocessing.actions import ActionCodec
-from pixelpg.preprocessing.preprocessor import View
 from pixelpg.specs import Picture
 from pixelpg.storage.outputs import natural_key, progress
 from pixelpg.storage.policies import SavedPolicy, load_policy
@@ -29,15 +28,15 @@ def predict(
     if policy.team.masked:
         log.warning("images carry no action mask, so every action is taken to be legal.")
     episodes = _episodes(images, in_order=spec.stack > 1 or policy.carry_size > 0)
-    actor, no_noise = Actor(policy, 1), 0 * policy.draw_noise(np.random.default_rng(0), 1)
+    actor = Actor(policy, 1)
     results = []
     with progress("Images", sum(map(len, episodes))) as advance:
         for paths in episodes:
             stack = np.zeros(spec.shape, spec.dtype)
             for index, path in enumerate(paths):
                 stack = frames.push(stack, _frame(spec, read_image(path, allow_truncated)))
-                view = View((stack[None],), codec.all_legal[None], np.array([index == 0]))
-                action, chances = actor.decide(view, no_noise)
+                first = np.array([index == 0])
+                action, chances = actor.decide([stack[None]], codec.all_legal[None], first)
                 rows = [row[:size].tolist() for row, size in zip(chances[0], sizes, strict=True)]
                 results.append(
                     {

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from pixelpg.errors import printable
 from pixelpg.evaluation.compare import MIN_RUNS, MIN_SEEDS_PER_ENV
-from pixelpg.storage.outputs import printable
 
 Report = Mapping[str, Any]
 _ESTIMATORS = {"weighted_pdis": "weighted estimate", "pdis": "plain estimate"}

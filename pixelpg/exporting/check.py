@@ -11,7 +11,6 @@ from pixelpg.nets.actor import Actor
 from pixelpg.preprocessing import frames
 from pixelpg.preprocessing.actions import ActionCodec
 from pixelpg.preprocessing.observations import pick
-from pixelpg.preprocessing.preprocessor import View
 from pixelpg.specs import Input, Picture
 
 STEPS, BATCH = 8, 3
@@ -60,8 +59,7 @@ class _Reference:
             feed[ports[len(feed)].name] = mask[:, self._codec.all_legal]
         if self._stateful:
             feed[ports[-1].name] = self._state
-        no_noise = 0 * self._actor.policy.draw_noise(rng, BATCH)
-        self._actor.decide(View(tuple(self._stacks), mask, self._first), no_noise)
+        self._actor.decide(self._stacks, mask, self._first)
         self._first = np.zeros(BATCH, bool)
         return feed
 

@@ -17,7 +17,7 @@ from pixelpg.exporting.check import check_against_agent
 from pixelpg.exporting.graph import AgentGraph
 from pixelpg.nets.policy import Policy
 from pixelpg.storage.files import write_atomically
-from pixelpg.storage.outputs import checked_file, make_folder
+from pixelpg.storage.outputs import checked_file
 from pixelpg.storage.policies import load_policy
 from pixelpg.storage.runs import PathLike
 
@@ -55,7 +55,6 @@ def export(run: PathLike, out: PathLike, trust: bool = False) -> Exported:
     facts |= {"env": saved.env.id, "frame_skip": saved.env.frame_skip}
     onnx.helper.set_model_props(model, {f"pixelpg.{k}": str(v) for k, v in facts.items()})
     onnx.checker.check_model(model)
-    make_folder(path.parent)
     write_atomically(path, model.SerializeToString())
     inputs = {
         port.name: f"{port.dtype} [{', '.join(map(str, ('batch', *port.shape)))}]"

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from pixelpg.backend.runtime import Runtime
-from pixelpg.backend.trees import copy_into
 from pixelpg.config.settings import LearnerSettings
-from pixelpg.learning.batches import Batch, chunks, shift_pictures
+from pixelpg.errors import InputError
+from pixelpg.learning.batches import Batch, shift_pictures
 from pixelpg.learning.rules import Adam, Muon, RmsProp
 from pixelpg.learning.schedules import Scheduled
 from pixelpg.nets.policy import Policy
@@ -49,13 +49,15 @@ class Optimiser:
         """One step on the mean loss over the live rows of all workers. It never waits for a GPU."""
         if self._shift:
             batch = shift_pictures(batch, self._shift, self._runtime)
-        for chunk in chunks(batch, self._settings.chunk):
+        for chunk in batch.chunks(self._settings.chunk):
             self._accumulate(chunk)
-        self._runtime.ranks.sum(self._shared)
+        self._runtime.sum(self._shared)
         self._apply()
 
     def accumulate(self, batch: Batch) -> tuple[()]:
         terms = self._loss(batch)
+        if "loss" not in terms or len(terms) > MAX_TERMS:
+            raise InputError(f'a loss function returns "loss", in a dict of up to {MAX_TERMS}.')
         self._names = list(terms)
         sums = torch.where(batch.live, torch.stack([*terms.values()]), 0).sum((1, 2))
         loss = torch.where(batch.live, terms["loss"], 0).sum()
@@ -92,10 +94,6 @@ class Optimiser:
         means = self._totals / self._totals[0].clamp(min=1)
         self._totals.zero_()
         return dict(zip(self._names, means[1:], strict=False)) | {"grad_norm": means[-1]}
-
-    @torch.no_grad()
-    def load(self, state: list[Tensor]) -> None:
-        copy_into(self.state, tuple(state))
 
     def _make_rules(self, policy: Policy) -> list[Adam | Muon | RmsProp]:
         name, lr = self._settings.name, self.lr.tensor

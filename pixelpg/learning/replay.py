@@ -10,8 +10,8 @@ from pixelpg.backend.device import check_fits
 from pixelpg.backend.runtime import Runtime
 from pixelpg.backend.trees import copy_into, leaves, tree_map
 from pixelpg.learning.batches import Rollout
-from pixelpg.nets.policy import Inputs
-from pixelpg.specs import Picture, Team
+from pixelpg.nets.policy import Inputs, Policy
+from pixelpg.specs import Picture
 from pixelpg.types import State
 
 
@@ -19,7 +19,9 @@ class Replay:
     """A ring of rows, `[length, columns]`, that keeps the row contract. Times never wrap: row `t`
     lives at `t % length`."""
 
-    def __init__(self, team: Team, columns: int, rows: int, window: int, runtime: Runtime) -> None:
+    def __init__(self, policy: Policy, rows: int, window: int, runtime: Runtime) -> None:
+        team = policy.team
+        columns = runtime.env_count * len(team.agents)
         self._runtime, self._columns, self._window = runtime, columns, window
         self._stacks = [spec.stack if isinstance(spec, Picture) else 1 for spec in team.inputs]
         self._history = max(self._stacks) - 1
@@ -38,7 +40,10 @@ class Replay:
             )
             first, live, terminated = (zeros(dtype=torch.bool) for _ in range(3))
             mask = zeros(*team.actions.mask_shape, dtype=torch.bool)
-            action, reward = zeros(1, dtype=torch.float32), zeros(dtype=torch.float32)
+            action, reward = (
+                zeros(team.actions.width, dtype=torch.float32),
+                zeros(dtype=torch.float32),
+            )
             return frames, mask, first, live, action, reward, terminated
 
         self.size_in_bytes = sum(tensor.nbytes for tensor in leaves(ring("meta")))
@@ -65,17 +70,15 @@ class Replay:
         new = newest, inputs.mask, inputs.first, rollout.live, rollout.acted.action
         steps = len(rollout.live) - 1
         kept = min(steps, self._length)
+        if self.written:  # a resume may start new episodes, which leaves a row with no successor
+            last = (self.written - 1) % self._length
+            self._live[last] &= self._terminated[last] | ~inputs.first[0]
         self.written += steps
         at = (
             torch.arange(self.written - kept, self.written, device=self._live.device) % self._length
         )
         for ring, rows in zip(leaves(self._ring), leaves((*new, *rollout[3:])), strict=True):
             ring.index_copy_(0, at, rows[steps - kept : steps])
-
-    def break_off(self) -> None:
-        """The next rows start new episodes, so the last one has no successor to learn from."""
-        if self.written:
-            self._live[(self.written - 1) % self._length] = False
 
     def sample(self, count: int) -> tuple[Tensor, Tensor]:
         """Times and columns at which windows start."""

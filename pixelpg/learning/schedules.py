@@ -1,5 +1,7 @@
 """Settings that change over a run. They depend on the step alone, so they have no state."""
 
+import math
+
 import torch
 
 Schedule = float | tuple[float, ...]
@@ -22,8 +24,6 @@ class Scheduled:
         self.move_to(0.0)
 
     def move_to(self, progress: float) -> float:
-        value = 1.0
-        for schedule in self._schedules:
-            value *= value_at(schedule, progress)
+        value = math.prod(value_at(schedule, progress) for schedule in self._schedules)
         self.tensor.fill_(value)
         return value

@@ -53,6 +53,12 @@ def standardize(values: Tensor, sums: Tensor) -> Tensor:
     return torch.where(varies, (values - mean) / deviation, 0).to(values.dtype)
 
 
+def explained_variance(return_sums: Tensor, error_sums: Tensor) -> Tensor:
+    """1 for a perfect critic, 0 for one no better than a constant, or for constant returns."""
+    total, left = mean_and_variance(return_sums)[1], mean_and_variance(error_sums)[1]
+    return ((total - left) / total.clamp(min=1e-30)).where(total > 0, 0).clamp(min=-1e6).float()
+
+
 def discounted_returns(
     rewards: Sequence[float] | np.ndarray, gamma: float = 0.99, normalize: bool = False
 ) -> np.ndarray:

@@ -1,11 +1,13 @@
 """One team's policy, with the memory that it carries from one decision to the next."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
+from pixelpg.backend.trees import tree_map
 from pixelpg.nets.policy import Acted, Inputs, Policy
-from pixelpg.preprocessing.preprocessor import View
-from pixelpg.types import Decision, Rows
+from pixelpg.types import Decision
 
 
 class Actor:
@@ -14,15 +16,20 @@ class Actor:
 
     def __init__(self, policy: Policy, columns: int) -> None:
         self.policy = policy
-        self._device = policy.epsilon.device
-        self._carry = torch.zeros(columns, policy.carry_size, device=self._device)
+        self._carry = torch.zeros(columns, policy.carry_size)
 
-    def decide(self, view: View | Rows, noise: np.ndarray) -> Decision:
-        def row(array: np.ndarray) -> torch.Tensor:
-            return torch.from_numpy(array)[None].to(self._device)
-
-        inputs = tuple(map(row, view.obs))
-        self.inputs = Inputs(inputs, row(view.mask), row(view.first), self._carry[None])
-        self.acted, self._carry = self.policy.act(self.inputs, row(noise))
+    def decide(
+        self,
+        obs: Sequence[np.ndarray],
+        mask: np.ndarray,
+        first: np.ndarray,
+        noise: np.ndarray | None = None,
+    ) -> Decision:
+        """With no noise, the decision is the greedy one."""
+        if noise is None:
+            noise = np.zeros((len(first), self.policy.noise_size), np.float32)
+        arrays = Inputs(tuple(obs), mask, first, self._carry)  # type: ignore[arg-type]
+        self.inputs = tree_map(lambda x: torch.as_tensor(x)[None], arrays)
+        self.acted, self._carry = self.policy.act(self.inputs, torch.from_numpy(noise)[None])
         probabilities = self.acted.distribution.log_probs[0].exp()
-        return Decision(self.acted.action[0].cpu().numpy(), probabilities.cpu().numpy())
+        return Decision(self.acted.action[0].numpy(), probabilities.numpy())

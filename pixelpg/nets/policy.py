@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from pixelpg.config.settings import ModelSettings
-from pixelpg.errors import InputError
 from pixelpg.maths import distributions
 from pixelpg.maths.distributions import Distribution
 from pixelpg.nets.encoders import orthogonal
@@ -16,12 +15,15 @@ from pixelpg.nets.towers import Tower
 from pixelpg.specs import Input, Picture, Spec, Team
 
 
-class Design(Spec):
+class Head(Spec):
+    q_values: bool = False  # in place of a policy and a value
+    dueling: bool = False
+
+
+class Design(Head):
     """With the team's inputs and actions, all that is needed to rebuild a network."""
 
     model: ModelSettings
-    q_values: bool = False
-    dueling: bool = False
     normalize_values: bool = True
 
 
@@ -49,27 +51,23 @@ class Acted(NamedTuple):
 
 
 class Policy(nn.Module):
-    epsilon: Tensor
+    """An actor and a critic."""
+
+    VALUE_GAIN = 1.0
+    epsilon: Tensor  # every stored policy has one, though only a `QPolicy` reads it
 
     def __init__(self, team: Team, design: Design) -> None:
         super().__init__()
         self.team, self.design = team, design
         model = design.model
         self._choices, self._dimensions = team.actions.mask_shape, team.actions.dimensions
-        if design.q_values and (self._choices[0] != 1 or self._dimensions):
-            raise InputError("dqn needs one Discrete action. Use ppo, a2c or reinforce here.")
-        if design.q_values and (model.core == "lstm" or model.separate_critic):
-            raise InputError(
-                "dqn takes neither model.core=lstm nor model.separate_critic. For memory, "
-                "raise frames.stack or use ppo, a2c or reinforce."
-            )
         self.normalizers = nn.ModuleList(_normalizer(spec, model) for spec in team.inputs)
         self.actor = Tower(team.actor_inputs, model)
         self.critic = Tower(team.inputs, model) if model.separate_critic else None
         self._options = self._choices[0] * self._choices[1]
-        width = self.actor.width
+        width, self.noise_size = self.actor.width, self._options + self._dimensions
         self.action_head = orthogonal(nn.Linear(width, self._options + self._dimensions), 0.01)
-        self.value_head = orthogonal(nn.Linear(width, 1), 0.01 if design.q_values else 1.0)
+        self.value_head = orthogonal(nn.Linear(width, 1), self.VALUE_GAIN)
         self.log_std = nn.Parameter(torch.full((self._dimensions,), -0.5))
         self.value_scale = ValueScale(design.normalize_values)
         self.register_buffer("epsilon", torch.ones(()))
@@ -91,17 +89,16 @@ class Policy(nn.Module):
             carry = torch.cat([carry, critic_carry], -1)
         value = self.value_head(critic_features).squeeze(-1)
         scores, mean = self.action_head(features).split([self._options, self._dimensions], -1)
-        scores = scores.unflatten(-1, self._choices)
-        if self.design.q_values:
-            if self.design.dueling:
-                scores = value[..., None, None] + scores - scores.mean(-1, keepdim=True)
-            value = scores.gather(-1, distributions.best_legal(scores, inputs.mask))[..., 0, 0]
-            log_probs = distributions.epsilon_greedy(scores.detach(), inputs.mask, self.epsilon)
-        else:
-            log_probs = distributions.masked_log_softmax(scores, inputs.mask)
+        log_probs, value, scores = self.head(
+            scores.unflatten(-1, self._choices), value, inputs.mask
+        )
         # A view of the parameter would carry its gradient into the rollout, even under no_grad.
         distribution = Distribution(log_probs, mean, self.log_std.expand_as(mean).clone())
         return Output(distribution, value, scores, carry)
+
+    def head(self, scores: Tensor, value: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The log-probabilities, value and scores that the last layers' outputs stand for."""
+        return distributions.masked_log_softmax(scores, mask), value, scores
 
     @torch.no_grad()
     def act(self, inputs: Inputs, noise: Tensor) -> tuple[Acted, Tensor]:
@@ -113,7 +110,7 @@ class Policy(nn.Module):
 
     def refitted(self, team: Team) -> "Policy":
         """A copy that acts the same, for a team whose critic has other inputs and starts anew."""
-        policy = Policy(team, self.design)
+        policy = make_policy(team, self.design)
         stale: tuple[str, ...] = ("critic.", "value_head.") if self.critic else ()
         stale += (f"normalizers.{len(team.actor_inputs)}.",)
         kept = {name: x for name, x in self.state_dict().items() if not name.startswith(stale)}
@@ -128,6 +125,22 @@ class Policy(nn.Module):
         towers = [self.actor, self.critic] if self.critic else [self.actor]
         parts = [part for tower in towers for part in (tower.branches, tower.hidden)]
         return [p for part in parts for p in part.parameters() if p.dim() > 1 and p.requires_grad]
+
+
+class QPolicy(Policy):
+    """Q-values. Its distribution is epsilon-greedy, and its value is the best legal Q."""
+
+    VALUE_GAIN = 0.01
+
+    def head(self, scores: Tensor, value: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        if self.design.dueling:
+            scores = value[..., None, None] + scores - scores.mean(-1, keepdim=True)
+        value = scores.gather(-1, distributions.best_legal(scores, mask))[..., 0, 0]
+        return distributions.epsilon_greedy(scores.detach(), mask, self.epsilon), value, scores
+
+
+def make_policy(team: Team, design: Design) -> Policy:
+    return (QPolicy if design.q_values else Policy)(team, design)
 
 
 def _normalizer(spec: Input, model: ModelSettings) -> nn.Module:

@@ -9,8 +9,6 @@ from pixelpg.errors import EnvFault
 from pixelpg.preprocessing.observations import label, pick
 from pixelpg.specs import Input, Picture, Vector
 
-cv2.setNumThreads(0)  # frames are small, and its threads would fight torch's
-
 
 def prepare(spec: Input, observation: Any) -> np.ndarray:
     """Check and convert the leaf. The result never shares memory with the observation."""

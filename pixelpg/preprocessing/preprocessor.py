@@ -1,7 +1,7 @@
 """What the agents of one environment see. Training and a loaded agent share this code."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +11,7 @@ from pixelpg.preprocessing.actions import ActionCodec
 from pixelpg.preprocessing.neighbours import Neighbourhood
 from pixelpg.preprocessing.observations import MASK_KEY
 from pixelpg.specs import Layout
-from pixelpg.types import Decision
-
-
-class View(NamedTuple):
-    """One team's inputs, with a row for each member."""
-
-    obs: tuple[np.ndarray, ...]
-    mask: np.ndarray
-    first: np.ndarray
+from pixelpg.types import Decision, Rows
 
 
 class Preprocessor:
@@ -42,8 +34,13 @@ class Preprocessor:
         self._neighbourhood.reset()
 
     def see(
-        self, observations: Mapping[str, Any], masks: Mapping[str, Any], acting: Collection[str]
-    ) -> dict[str, View]:
+        self,
+        observations: Mapping[str, Any],
+        masks: Mapping[str, Any],
+        acting: Collection[str],
+        rewards: Mapping[str, float] = {},
+        ends: Collection[str] = (),
+    ) -> dict[str, Rows]:
         """Take observations by agent. A missing one keeps the last; a bad one changes nothing."""
         legal = {agent: codec.all_legal for agent, codec in self.codecs.items()}
         prepared = {}
@@ -62,10 +59,13 @@ class Preprocessor:
         new = observations.keys() - self._seen
         self._seen |= new
         return {
-            name: View(
+            name: Rows(
                 tuple(map(_stack, zip(*(self._inputs[a] for a in team.agents), strict=True))),
                 _stack([legal[agent] for agent in team.agents]),
-                np.array([agent in new for agent in team.agents]),
+                first=np.array([agent in new for agent in team.agents]),
+                live=np.array([agent in acting for agent in team.agents]),
+                reward=np.array([rewards.get(agent, 0.0) for agent in team.agents], np.float32),
+                terminated=np.array([agent in ends for agent in team.agents]),
             )
             for name, team in self.layout.teams.items()
         }

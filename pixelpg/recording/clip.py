@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pixelpg.envs.watched import Watched, check_single
+from pixelpg.envs.runner import watched
 from pixelpg.evaluation.evaluator import Evaluator, Transition, play
 from pixelpg.recording import drawing
 from pixelpg.recording.camera import Camera
@@ -18,9 +18,9 @@ class Clip:
     def __init__(
         self, saved: SavedPolicy, evaluator: Evaluator, overlays: Sequence[str], caption: str = ""
     ) -> None:
-        env = check_single(evaluator.factory.make(film=True))
+        env = evaluator.factory.make_single(film=True)
         self._camera = Camera(env, saved.layout, evaluator.factory.settings.frame_skip)
-        self._envs = Watched(env, evaluator.rules, self._camera.watch)
+        self._envs = watched(env, evaluator.rules, self._camera.watch)
         self._dashboard = Dashboard(overlays, self._camera.action_names) if overlays else None
         self._saved, self._caption = saved, caption
         self._cards: np.ndarray | None = None

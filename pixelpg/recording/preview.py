@@ -1,12 +1,12 @@
 """Draw what the network sees: a row for each input, and a column for each step."""
 
 import io
-import math
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from pixelpg.envs.random_play import NamedInputs
+from pixelpg.recording import drawing
 
 MOST_INPUTS, MOST_PLANES = 8, 16
 CELL_INCHES = 2.4
@@ -34,12 +34,5 @@ def draw_png(inputs_at: dict[int, NamedInputs]) -> bytes:
 
 def montage(picture: np.ndarray) -> np.ndarray:
     """Tile the channels, oldest frame first: in threes as colour if they divide so, else grey."""
-    height, width, channels = picture.shape
-    depth = 1 if channels % 3 else 3
-    planes = min(channels // depth, MOST_PLANES)
-    across = math.ceil(math.sqrt(planes))
-    canvas = np.full((math.ceil(planes / across), height + 1, across, width + 1, 3), 255, np.uint8)
-    for plane in range(planes):
-        tile = picture[..., plane * depth : (plane + 1) * depth].clip(0, 255)
-        canvas[plane // across, :-1, plane % across, :-1] = tile
-    return canvas.reshape(-1, across * (width + 1), 3)[:-1, :-1]
+    planes = drawing.planes(picture, 1 if picture.shape[2] % 3 else 3)
+    return drawing.tile(planes[:MOST_PLANES], gap=1, fill=(255, 255, 255))

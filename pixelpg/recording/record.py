@@ -1,20 +1,20 @@
 """Record a policy at play, as a GIF or an MP4."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from pixelpg.envs.factory import EnvLike
-from pixelpg.errors import InputError, RunError
+from pixelpg.errors import InputError
 from pixelpg.evaluation.evaluator import Evaluator, check_episodes
-from pixelpg.nets.policy import Policy
+from pixelpg.nets.policy import make_policy
 from pixelpg.recording import drawing
 from pixelpg.recording.clip import Clip, side_by_side
 from pixelpg.recording.overlays import parse_overlays
-from pixelpg.recording.video import open_video
+from pixelpg.recording.video import write_video
 from pixelpg.storage.outputs import checked_file, progress
 from pixelpg.storage.policies import SavedPolicy, load_policy
 from pixelpg.storage.runs import PathLike, RunFolder
@@ -63,18 +63,16 @@ def record(
             stack.enter_context(contextlib.closing(Clip(policy, evaluator, overlays, caption)))
             for policy, caption in cast
         ]
-        video = stack.enter_context(open_video(path, clips[0].fps))
         advance = stack.enter_context(progress("Frames", None))
-        for turn in range(1 if grid else episodes):
-            streams = [
-                clip.frames(index if grid else turn, seed, greedy)
-                for index, clip in enumerate(clips)
-            ]
-            for frames in side_by_side(streams):
-                video.add(_tiled(frames))
-                advance()
-        if not video.frame_count:
-            raise RunError("the environment's `render` gave no frames. Make it return some.")
+
+        def film() -> Iterator[np.ndarray]:
+            for turn in range(1 if grid else episodes):
+                streams = [c.frames(i if grid else turn, seed, greedy) for i, c in enumerate(clips)]
+                for frames in side_by_side(streams):
+                    yield _tiled(frames)
+                    advance()
+
+        write_video(path, film(), clips[0].fps)
     return path
 
 
@@ -86,7 +84,9 @@ def _then_and_now(run: PathLike, saved: SavedPolicy, trust: bool) -> list[tuple[
     if then.step > saved.step / 2:  # a long run keeps only late checkpoints, which all play alike
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
-            fresh = {name: Policy(each.team, each.design) for name, each in saved.policies.items()}
+            fresh = {
+                name: make_policy(each.team, each.design) for name, each in saved.policies.items()
+            }
         then, caption = SavedPolicy(saved.layout, saved.env, fresh, 0), "An untrained network"
     return [(then, caption), (saved, f"After {saved.step:,} steps")]
 

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from pixelpg.errors import RunError
+from pixelpg.errors import InputError, RunError
 
 PARTIAL = ".partial"
 
@@ -24,6 +24,17 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
+def usable(path: Path) -> Iterator[None]:
+    """The same before any work is done, when the place that the user chose is at fault."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"can't write {path}: {error.strerror}. Choose a place that you can write."
+        ) from None
+
+
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write. Once that is done, sync it and rename it over `path`."""
     # A folder, because safetensors makes temporary files of its own, which a kill leaves behind.
@@ -31,7 +42,7 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = scratch / path.name
     with writing(path):
         discard(scratch)
-        scratch.mkdir()
+        scratch.mkdir(parents=True)
         try:
             yield draft
             with draft.open("r+b") as file:

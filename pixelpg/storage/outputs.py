@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from pixelpg.errors import InputError
+from pixelpg.storage.files import usable
 from pixelpg.storage.runs import PathLike
 
 
@@ -19,7 +20,7 @@ def checked_file(out: PathLike, suffixes: Sequence[str]) -> Path:
     path = Path(out).expanduser()
     if path.suffix.lower() not in suffixes:
         raise InputError(f"can't write {path}: end the name with {' or '.join(suffixes)}.")
-    with _choosing_a_place(path):
+    with usable(path):
         if path.is_dir():
             raise InputError(f"can't write {path}: it is a folder. Name a file.")
         nearest = next(folder for folder in path.absolute().parents if folder.exists())
@@ -28,28 +29,15 @@ def checked_file(out: PathLike, suffixes: Sequence[str]) -> Path:
 
 
 def make_folder(path: Path) -> None:
-    with _choosing_a_place(path):
+    with usable(path):
         path.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path).close()
-
-
-@contextlib.contextmanager
-def _choosing_a_place(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"can't write {path}: {error.strerror}. Choose another --out.") from None
 
 
 def natural_key(path: Path) -> tuple[list[str | int], str]:
     """Sorts 2 before 10, whatever the letter case."""
     parts = re.split(r"(\d+)", str(path).casefold())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
-
-
-def printable(name: object) -> str:
-    """A file's name with its control characters and undecodable bytes spelled out."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(name))
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import torch
 from pixelpg.config.settings import EnvSettings
 from pixelpg.errors import InputError, RunError, Untrusted
 from pixelpg.imports import names_code
-from pixelpg.nets.policy import Design, Policy
+from pixelpg.nets.policy import Design, Policy, make_policy
 from pixelpg.specs import Layout
 from pixelpg.storage.archive import Damaged, load_archive, save_archive
 from pixelpg.storage.runs import POLICY, PathLike, RunFolder
@@ -47,7 +47,7 @@ class SavedPolicy:
                 design = Design.model_validate(state["teams"][name]["design"])
                 check_encoder(design.model.encoder, trust)
                 with torch.random.fork_rng([]):  # opening a policy leaves the caller's seed alone
-                    policies[name] = Policy(team, design)
+                    policies[name] = make_policy(team, design)
                 policies[name].load_state_dict(state["teams"][name]["weights"])
             return cls(layout, EnvSettings.model_validate(state["env"]), policies, state["step"])
         except InputError:

@@ -16,7 +16,7 @@ from pixelpg.config.resolving import to_toml, validate
 from pixelpg.config.settings import Config
 from pixelpg.errors import InputError, log
 from pixelpg.storage.archive import Damaged, load_archive, save_archive
-from pixelpg.storage.files import PARTIAL, discard, write_atomically, writing
+from pixelpg.storage.files import PARTIAL, discard, usable, write_atomically, writing
 from pixelpg.types import State
 
 PathLike = str | os.PathLike[str]
@@ -45,11 +45,14 @@ class RunFolder:
     @classmethod
     def fresh(cls, config: Config) -> "RunFolder":
         """Make the first free folder under `runs/`. Runs started together each get their own."""
-        stem = re.sub(r"[^\w.-]+", "-", re.split("[:/]", config.env.id)[-1]).strip("-.").lower()
-        with _usable(Path("runs")):
+        env, algo = (
+            re.sub(r"[^\w.-]+", "-", re.split("[:/]", name)[-1]).strip("-.").lower()
+            for name in (config.env.id, config.algo)
+        )
+        with usable(Path("runs")):
             Path("runs").mkdir(exist_ok=True)
             for number in itertools.count(1):
-                path = Path("runs", f"{stem:.100}-{config.algo}-{number}")
+                path = Path("runs", f"{env:.100}-{algo:.50}-{number}")
                 with contextlib.suppress(FileExistsError):
                     path.mkdir()
                     break
@@ -58,7 +61,7 @@ class RunFolder:
     def inside(self, name: str) -> Path:
         """A path in the run. A run from a stranger may hold links that lead elsewhere."""
         path = self.path / name
-        with _usable(self.path):
+        with usable(self.path):
             if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self.path)):
                 raise InputError(f"{path} is a link out of the run. Replace it with what it names.")
             if os.path.lexists(path) and not (path.is_file() or path.is_dir()):  # a pipe would hang
@@ -66,7 +69,7 @@ class RunFolder:
         return path
 
     def check_unused(self) -> None:
-        with _usable(self.path):
+        with usable(self.path):
             names = [entry.name for entry in self.path.glob("*")]
             used = self.path.is_file() or any(n != LOCK and not n.endswith(PARTIAL) for n in names)
         if used:
@@ -78,7 +81,7 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Make the folder if need be, and be its only writer."""
-        with _usable(self.path):
+        with usable(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.inside(LOCK))
             try:
@@ -141,13 +144,3 @@ class RunFolder:
                     bad.replace(bad.with_suffix(".damaged"))
             return state
         return None
-
-
-@contextlib.contextmanager
-def _usable(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(
-            f"can't use {path} for a run: {error.strerror}. Use a folder that you can write."
-        ) from None

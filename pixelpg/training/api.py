@@ -5,10 +5,10 @@ from pathlib import Path
 
 from pixelpg.config.resolving import Settings, user_layer, validate
 from pixelpg.config.settings import Config
-from pixelpg.envs.factory import EnvLike
+from pixelpg.envs.factory import EnvLike, name_of
 from pixelpg.errors import InputError
 from pixelpg.storage.runs import PathLike, RunFolder
-from pixelpg.storage.trust import factory_for
+from pixelpg.storage.trust import algo_for, factory_for
 from pixelpg.training.job import Job, Run
 from pixelpg.training.launch.workers import launch
 
@@ -17,7 +17,7 @@ __all__ = ["Run", "resume", "train"]
 
 def train(
     env: EnvLike = None,
-    algo: str | None = None,
+    algo: str | type | None = None,
     *,
     preset: str | None = None,
     config: Settings = None,
@@ -33,13 +33,14 @@ def train(
     """Train an agent and write a run folder.
 
     `env` is an id, an import path, a function that makes the environment, or an environment.
-    `config` is a TOML file or a dict of settings, with nested or dotted keys. On Ctrl-C the run is
-    saved, and then KeyboardInterrupt is raised.
+    `algo` is a learner's name, import path or class.
+    `config` is a TOML file or a dict of settings, with nested or dotted keys.
+    On Ctrl-C the run is saved, and then KeyboardInterrupt is raised.
     """
-    flags = {"algo": algo, "steps": steps, "stop_at": stop_at, "seed": seed, "device": device}
-    flags |= {"workers": workers, "checkpoint_every": checkpoint_every}
+    flags = {"algo": algo and name_of(algo), "steps": steps, "stop_at": stop_at, "seed": seed}
+    flags |= {"device": device, "workers": workers, "checkpoint_every": checkpoint_every}
     settings = user_layer(preset, config, flags)
-    job = Job(settings, env, None if out is None else Path(out), progress=progress)
+    job = Job(settings, env, None if out is None else Path(out), algo, progress=progress)
     return _run(job, validate(settings), workers)
 
 
@@ -52,14 +53,16 @@ def resume(
     workers: int | None = None,
     trust: bool = False,
     progress: bool = True,
+    algo: str | type | None = None,
 ) -> Run:
     """Go on from a run's newest whole checkpoint, up to a total of `steps`."""
     changes = user_layer(None, None, {"steps": steps, "device": device, "workers": workers})
-    job = Job(changes, env, Path(run), resume=True, trust=trust, progress=progress)
+    job = Job(changes, env, Path(run), algo, resume=True, trust=trust, progress=progress)
     if _under_torchrun():  # the run may be on the first machine alone
         return _run(job, validate(changes), workers)
     config = RunFolder.existing(run).read_config()
     factory_for(config.env, env, trust)  # refuse before torch is loaded
+    algo_for(config.algo, algo, trust)
     return _run(job, validate(config.model_dump() | changes), workers)
 
 

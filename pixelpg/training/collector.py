@@ -1,19 +1,21 @@
 """The one collector. It stops after a fixed number of steps, or after whole episodes."""
 
+import contextlib
 import time
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-import torch
 from torch import Tensor
 
 from pixelpg.backend.device import check_fits, single_core_threads
 from pixelpg.backend.runtime import Runtime
-from pixelpg.backend.trees import copy_into, leaves, tree_map
-from pixelpg.envs.runner import SEED_HALF
+from pixelpg.backend.trees import leaves, tree_map
+from pixelpg.envs.backends import open_envs
+from pixelpg.envs.runner import SEED_HALF, EpisodeRules
 from pixelpg.errors import InputError, RunError
 from pixelpg.learning.batches import Rollout
 from pixelpg.nets.policy import Policy
+from pixelpg.training.plan import Plan
 from pixelpg.training.rollout_writer import RolloutWriter, blank_rollout
 from pixelpg.types import Envs, Episode, State, TimeStep
 
@@ -24,13 +26,25 @@ class Experience(NamedTuple):
     rollouts: dict[str, Rollout]  # valid until the next collection
     episodes: list[Episode]
     steps: int
-    env_seconds: float
-    act_seconds: float
+    env_seconds: float = 0.0
+    act_seconds: float = 0.0
+
+
+class ExperienceSource(Protocol):
+    """What the trainer asks of a collector."""
+
+    def collect(self) -> Experience: ...
+
+    def state_dict(self) -> State: ...
+
+    def load_state_dict(self, state: State) -> bool: ...
+
+    def close(self) -> None: ...
 
 
 @dataclass
 class EnvGroup:
-    """Environments that step together. While one lane acts, the others emulate."""
+    """Environments that step together. While one group acts, the others emulate."""
 
     envs: Envs
     columns: dict[str, slice]
@@ -80,21 +94,18 @@ class Collector:
                 for writer in group.writers.values():
                     writer.trace()
 
-    def first_rows(self) -> dict[str, Rollout]:
-        """Start the episodes if they haven't begun, and return the rows on which acting starts."""
-        at = -1 if self._steps else 0
-        if not self._started:
-            for group in self._groups:
-                seeds = self._runtime.streams["episodes"].integers(SEED_HALF, size=group.envs.count)
-                group.write(at, group.envs.reset((seeds + SEED_HALF).tolist()))
-            self._started = True
-        return {name: tree_map(lambda x: x[at][None], r) for name, r in self._rollouts.items()}
+    def _start_episodes(self) -> None:
+        for group in self._groups:
+            seeds = self._runtime.streams["episodes"].integers(SEED_HALF, size=group.envs.count)
+            group.write(-1 if self._steps else 0, group.envs.reset((seeds + SEED_HALF).tolist()))
+        self._started = True
 
     def collect(self) -> Experience:
         for group in self._groups:
             group.timesteps, group.act_seconds = [], 0.0
         start = time.perf_counter()
-        self.first_rows()
+        if not self._started:
+            self._start_episodes()
         length = self._collect_steps(self._steps) if self._steps else self._collect_episodes()
         seconds = time.perf_counter() - start
         acting = sum(group.act_seconds for group in self._groups) / len(self._groups)
@@ -136,6 +147,8 @@ class Collector:
     def close(self) -> None:
         if self._threads:
             self._threads.shutdown()
+        for group in self._groups:
+            group.envs.close()
 
     def _collect_steps(self, steps: int) -> int:
         noise = self._draw_noise(steps + 1)
@@ -179,17 +192,16 @@ class Collector:
         }
 
     def _allocate(self, length: int) -> None:
-        def blank(policy: Policy, device: torch.device | str) -> Rollout:
-            return blank_rollout(policy, length, self.count * len(policy.team.agents), device)
-
         device, self._length = self._runtime.device, length
-        size = sum(x.nbytes for p in self._policies.values() for x in leaves(blank(p, "meta")))
+        columns = {name: self.count * len(p.team.agents) for name, p in self._policies.items()}
+        shapes = tuple(
+            blank_rollout(p, length, columns[n], "meta") for n, p in self._policies.items()
+        )
         setting = "learn.rollout_steps" if self._steps else "env.max_steps"
+        size = sum(tensor.nbytes for tensor in leaves(shapes))
         check_fits(size, device, "the rollout", f"Lower env.count or {setting}.")
         for name, policy in self._policies.items():
-            rollout = blank(policy, device)
-            if old := self._rollouts.get(name):
-                copy_into(tree_map(lambda x: x[: len(old.live)], rollout), old)
+            rollout = blank_rollout(policy, length, columns[name], device, self._rollouts.get(name))
             self._rollouts[name] = rollout
             for group in self._groups:
                 share = tree_map(lambda x: x[:, group.columns[name]], rollout)  # noqa: B023
@@ -197,3 +209,25 @@ class Collector:
                     group.writers[name].rollout = share
                 else:
                     group.writers[name] = RolloutWriter(policy, share, self._runtime)
+
+
+def open_collector(
+    plan: Plan, policies: dict[str, Policy], runtime: Runtime, cores: int = 1
+) -> Collector:
+    config, whole_episodes = plan.config, plan.learner.whole_episodes
+    backend = plan.backend(cores)
+    learn, count = config.learn, config.env.count
+    rules = EpisodeRules(plan.layout, not whole_episodes, config.env.max_steps, learn.life_loss)
+    # Only the emulator lets go of the GIL, and only on a CPU does acting take long enough to hide.
+    split = backend == "ale" and runtime.device.type == "cpu" and min(cores, count) > 1
+    sizes = (count // 2, count - count // 2) if split else (count,)
+    with contextlib.ExitStack() as stack:
+        groups = []
+        for size in sizes:
+            groups.append(open_envs(backend, plan.factory, rules, size, cores // len(sizes)))
+            stack.callback(groups[-1].close)
+        collector = Collector(
+            groups, policies, None if whole_episodes else learn.rollout_steps, runtime
+        )
+        stack.pop_all()
+    return collector

@@ -12,6 +12,7 @@ class Job:
     settings: Layer  # all that the user gave for a new run; the changes for one that resumes
     env: EnvLike
     folder: Path | None
+    algo: str | type | None = None  # as the user gave it
     resume: bool = False
     trust: bool = False
     progress: bool = True

@@ -1,37 +1,50 @@
 """From what the user asked for to a full config and layout."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from pixelpg.algorithms import find_learner
 from pixelpg.config.reading import Layer, merge
 from pixelpg.config.resolving import resolve, validate
 from pixelpg.config.settings import Config
+from pixelpg.envs.backends import choose_backend
 from pixelpg.envs.factory import EnvFactory, EnvLike, name_of
 from pixelpg.envs.probe import EnvInfo, make_layout, probe
 from pixelpg.errors import InputError
 from pixelpg.specs import Layout
 
+if TYPE_CHECKING:
+    from pixelpg.learning.learner import Learner
+
 
 @dataclass
 class Plan:
     config: Config
+    learner: "type[Learner]"
     factory: EnvFactory
     env_info: EnvInfo
     layout: Layout
     notes: list[str]  # what was assumed or skipped
 
+    def backend(self, cores: int) -> str:
+        frames = None if self.learner.whole_episodes else self.config.frames
+        return choose_backend(self.factory, self.env_info, cores, frames)
 
-def make_plan(user: Layer, env: EnvLike = None) -> Plan:
+
+def make_plan(user: Layer, env: EnvLike = None, algo: object = None) -> Plan:
+    """`env` and `algo` stand in for the names in the settings."""
+    learner = find_learner(validate(user).algo, algo)
     if env is not None:
         user = merge(user, {"env": {"id": name_of(env)}})
     factory = EnvFactory(validate(user).env, env)
-    return plan_for(user, factory, probe(factory))
+    return plan_for(user, learner, factory, probe(factory))
 
 
-def plan_for(user: Layer, factory: EnvFactory, env_info: EnvInfo) -> Plan:
+def plan_for(user: Layer, learner: "type[Learner]", factory: EnvFactory, env_info: EnvInfo) -> Plan:
     kind = "pixels" if has_pictures(make_layout(env_info, validate(user))[0]) else "vector"
     if factory.atari and kind == "pixels":
         kind, user = "atari", merge(_loaded_frame_size(validate(user)), user)
-    config = resolve(user, kind)
+    config = resolve(user, kind, learner)
     if env_info.vector_count or factory.single:
         env = config.env.model_copy(update={"count": env_info.vector_count or 1})
         config = config.model_copy(update={"env": env})
@@ -45,7 +58,7 @@ def plan_for(user: Layer, factory: EnvFactory, env_info: EnvInfo) -> Plan:
         raise InputError(
             "every team is frozen, so nothing would learn. Use `pixelpg eval` instead."
         )
-    return Plan(config, EnvFactory(config.env, factory.given), env_info, layout, notes)
+    return Plan(config, learner, EnvFactory(config.env, factory.given), env_info, layout, notes)
 
 
 def _loaded_frame_size(asked: Config) -> Layer:

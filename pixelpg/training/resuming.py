@@ -3,31 +3,31 @@
 import contextlib
 import shlex
 
+from pixelpg.algorithms import find_learner
 from pixelpg.backend.ranks import Ranks
 from pixelpg.config.reading import merge
 from pixelpg.config.resolving import validate
 from pixelpg.config.settings import Config
 from pixelpg.envs.probe import probe
-from pixelpg.errors import InputError, RunError, Untrusted
+from pixelpg.errors import InputError, Untrusted
 from pixelpg.storage.archive import load_archive
 from pixelpg.storage.policies import check_encoder
-from pixelpg.storage.runs import CONFIG, POLICY, RunFolder
-from pixelpg.storage.trust import factory_for
+from pixelpg.storage.runs import CONFIG, POLICY, PathLike, RunFolder
+from pixelpg.storage.trust import algo_for, factory_for
 from pixelpg.training.episode_stats import EpisodeStats
 from pixelpg.training.job import Job
 from pixelpg.training.plan import Plan, plan_for
-from pixelpg.training.trainer import Trainer
 from pixelpg.types import State
 
 
 def reopen(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Plan, State | None]:
     """The run's plan and checkpoint. A run that was killed before its first has none."""
-    saved, state = _read(job, ranks, stack)
+    saved, state = read_run(job.folder or "", ranks, stack, job.env)
     if state is None and not job.trust:
         _check_restart(saved)
     factory = factory_for(saved.env, job.env, job.trust)
     settings = saved.model_dump() | {"env": factory.settings.model_dump(), "workers": ranks.size}
-    settings = merge(settings, job.settings)
+    settings = merge(settings, job.settings, {"algo": algo_for(saved.algo, job.algo, job.trust)})
     total = validate(settings).steps
     if state and total != saved.steps and total < state["step"]:
         raise InputError(
@@ -38,42 +38,23 @@ def reopen(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Plan, S
         stats.load_state_dict(state["board"])
         if stats.reached(saved.stop_at):
             settings["stop_at"] = None  # it got there, and the user asks for more
-    return plan_for(settings, factory, probe(factory)), state
+    learner = find_learner(validate(settings).algo, job.algo)
+    return plan_for(settings, learner, factory, probe(factory)), state
 
 
-def restore(trainer: Trainer, state: State) -> bool:
-    """Returns whether the run goes on exactly as it would have."""
-    try:
-        for name, policy in trainer.policies.items():
-            team_learner = trainer.team_learners[name]
-            if team_learner.learner and policy.design.q_values != (
-                trainer.plan.config.algo == "dqn"
-            ):
-                raise ValueError("it was trained by another algorithm")
-            # Making a learner may have reset what it schedules, such as DQN's epsilon.
-            for each in (policy, team_learner.published):
-                each.load_state_dict(state["teams"][name]["weights"])
-        return trainer.load_state_dict(state)
-    except RunError:
-        raise
-    except (KeyError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"the checkpoint doesn't fit the run's config.toml ({error!r:.200}). Put back the "
-            "settings that shape the network, the optimiser or the replay."
-        ) from None
-
-
-def _read(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Config, State | None]:
+def read_run(
+    run: PathLike, ranks: Ranks, stack: contextlib.ExitStack, env: object = None
+) -> tuple[Config, State | None]:
     """Only the leader reads the run, so the machines need no shared disk."""
     config, state, parts = None, None, []
     if ranks.leads:
-        folder = RunFolder.existing(job.folder or "")
+        folder = RunFolder.existing(run)
         stack.enter_context(folder.locked())
         config, state = folder.read_config(), folder.load_checkpoint()
         if state:
             parts = state.pop("workers")
         elif folder.checkpoints() or folder.inside(POLICY).exists():
-            raise _no_checkpoint(folder, job)
+            raise _no_checkpoint(folder, env)
     config, state, count = ranks.broadcast((config, state, len(parts)))
     if state:  # each gets its own part alone, as a part may hold a replay
         own = ranks.scatter([parts[rank % count] for rank in range(ranks.size)] if parts else [])
@@ -81,13 +62,13 @@ def _read(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Config, 
     return config, state
 
 
-def _no_checkpoint(folder: RunFolder, job: Job) -> InputError:
+def _no_checkpoint(folder: RunFolder, env: object) -> InputError:
     message = f"{folder.path} has no checkpoint that can be read, so it can't be resumed."
     try:
         teams = load_archive(folder.inside(POLICY))["teams"]
     except InputError:
         return InputError(f"{message} Copy it again, or start a new run.")
-    words = ["pixelpg", "train", *[job.env] * isinstance(job.env, str)]
+    words = ["pixelpg", "train", *([env] if isinstance(env, str) else [])]
     words += ["--config", str(folder.path / CONFIG)]
     for team in teams:
         words += ["--set", f"teams.{team}.load={folder.path / POLICY}"]

@@ -14,10 +14,19 @@ from pixelpg.imports import names_code
 from pixelpg.learning.batches import Rollout
 from pixelpg.maths.distributions import Distribution
 from pixelpg.nets.policy import Acted, Inputs, Policy
+from pixelpg.nets.precision import settle_precision
 from pixelpg.types import Decision, Rows
 
 
-def blank_rollout(policy: Policy, length: int, columns: int, device: torch.device | str) -> Rollout:
+def blank_rollout(
+    policy: Policy,
+    length: int,
+    columns: int,
+    device: torch.device | str,
+    start: Rollout | None = None,
+) -> Rollout:
+    """Zeros, after the rows of `start`."""
+
     def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.zeros(length, columns, *shape, dtype=dtype, device=device)
 
@@ -30,7 +39,10 @@ def blank_rollout(policy: Policy, length: int, columns: int, device: torch.devic
     mean, log_std = zeros(actions.dimensions), zeros(actions.dimensions)
     distribution = Distribution(zeros(*actions.mask_shape), mean, log_std)
     acted = Acted(zeros(actions.width), zeros(), distribution, zeros())
-    return Rollout(inputs, acted, live, zeros(), terminated)
+    rollout = Rollout(inputs, acted, live, zeros(), terminated)
+    if start:
+        copy_into(tree_map(lambda x: x[: len(start.live)], rollout), start)
+    return rollout
 
 
 def acting_function(policy: Policy) -> Callable[[Inputs, Tensor], tuple[Acted, Tensor, Tensor]]:
@@ -50,11 +62,13 @@ class RolloutWriter:
         self._act = runtime.accelerate(acting_function(policy), "acting")
         self._width, self._mask_shape = policy.team.actions.width, policy.team.actions.mask_shape
         self._pinned: Any = None
+        self._unsettled = ""  # a precision that has yet to be tried on real observations
         if runtime.device.type == "cuda":
+            self._unsettled = runtime.precision
             self._pinned = tree_map(lambda x: x.cpu().pin_memory(), self._places(1))
 
     def trace(self) -> None:
-        """For a tape that acts beside others, whose threads would else queue for the GIL."""
+        """For a writer that acts beside others, whose threads would else queue for the GIL."""
         if not names_code(self._policy.design.model.encoder):  # a user's may branch on values
             inputs = tree_map(lambda x: x[:1], self.rollout.inputs)
             noise = self._policy.draw_noise(np.random.default_rng(0), *inputs.first.shape)
@@ -70,9 +84,11 @@ class RolloutWriter:
 
     def act(self, t: int, noise: Tensor) -> Decision:
         rollout = self.rollout
-        acted, carry, packed = self._act(
-            tree_map(lambda x: x[t : t + 1], rollout.inputs), noise[None]
-        )
+        inputs = tree_map(lambda x: x[t : t + 1], rollout.inputs)
+        if self._unsettled:
+            settle_precision(self._policy, inputs, self._unsettled)
+            self._unsettled = ""
+        acted, carry, packed = self._act(inputs, noise[None])
         copy_into(tree_map(lambda x: x[t : t + 1], rollout.acted), acted)
         if carry.numel() and t + 1 < len(rollout.live):
             rollout.inputs.carry[t + 1] = carry

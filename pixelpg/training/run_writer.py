@@ -13,6 +13,13 @@ from pixelpg.types import State
 CHECKPOINT_SECONDS = 600  # a slow environment would otherwise have hours at risk
 
 
+def save_run(folder: RunFolder, trainer: Trainer, state: State, kept: State) -> None:
+    """Write a checkpoint, and then the policy."""
+    keep = trainer.plan.config.keep_checkpoints
+    folder.save_checkpoint(state | {"keeper": kept}, trainer.stats.step, keep)
+    trainer.saved_policy().save(folder.inside(POLICY))
+
+
 class RunWriter:
     def __init__(self, folder: RunFolder, trainer: Trainer, state: State | None, started: float):
         self._folder, self._trainer = folder, trainer
@@ -55,9 +62,7 @@ class RunWriter:
         state = self._trainer.state_dict()
         if self._logs:
             kept = {"seconds": self.seconds, "log_size": self._logs.sync(), "best": self._best}
-            keep = self._config.keep_checkpoints
-            self._folder.save_checkpoint(state | {"keeper": kept}, self._step, keep)
-            self._trainer.saved_policy().save(self._folder.inside(POLICY))
+            save_run(self._folder, self._trainer, state, kept)
         self._ranks.broadcast(None)  # the others wait for the disk here, where they are patient
         self.saved_step, self._saved_at = self._step, time.monotonic()
 

@@ -1,33 +1,28 @@
 """One worker's part in a run, from opening it to its last checkpoint."""
 
 import contextlib
-import os
+import functools
 import time
-from collections.abc import Iterator
 
-import torch
-
-from pixelpg.backend.device import keep_freed_memory, pick_device, usable_cores
+from pixelpg.backend.device import computing
 from pixelpg.backend.ranks import Ranks
-from pixelpg.backend.runtime import Runtime
-from pixelpg.backend.streams import Streams
+from pixelpg.backend.runtime import cores_for, make_runtime
 from pixelpg.config.reading import merge
 from pixelpg.envs.probe import check_fit
-from pixelpg.errors import RunError, log
+from pixelpg.errors import log
 from pixelpg.storage.policies import SavedPolicy
 from pixelpg.storage.runs import RunFolder
 from pixelpg.training.build import new_policies
+from pixelpg.training.collector import open_collector
 from pixelpg.training.job import Interrupted, Job, Run
 from pixelpg.training.launch.signals import stop_requests
 from pixelpg.training.launch.watchdog import interrupting_stalls
 from pixelpg.training.plan import Plan, has_pictures, make_plan
 from pixelpg.training.progress import Display
-from pixelpg.training.resuming import reopen, restore
+from pixelpg.training.resuming import reopen
 from pixelpg.training.run_writer import RunWriter
 from pixelpg.training.trainer import Trainer
 from pixelpg.types import State
-
-MAX_THREADS = 16  # these networks are too small to gain from more
 
 
 def run_job(job: Job, ranks: Ranks) -> Run:
@@ -41,9 +36,9 @@ def run_job(job: Job, ranks: Ranks) -> Run:
             if folder and ranks.leads:
                 folder.check_unused()
             workers = {"workers": ranks.size}
-            plan, state = make_plan(merge(job.settings, workers), job.env), None
+            plan, state = make_plan(merge(job.settings, workers), job.env, job.algo), None
         trainer = _build(plan, state, job.trust, ranks, stack)
-        exact = restore(trainer, state) if state else None
+        exact = trainer.load_state_dict(state) if state else None
         ranks.configure(trainer.runtime.device, plan.config.env.timeout)
         folder = folder or ranks.broadcast(RunFolder.fresh(plan.config) if ranks.leads else None)
         stop_asked = stack.enter_context(stop_requests(announce=ranks.leads))
@@ -79,47 +74,19 @@ def _build(
     plan: Plan, state: State | None, trust: bool, ranks: Ranks, stack: contextlib.ExitStack
 ) -> Trainer:
     config = plan.config
-    device = pick_device(config.device, ranks.local_rank)
-    cores = config.threads or _default_cores(ranks)
-    stack.enter_context(_computing(device, cores if has_pictures(plan.layout) else 1))
+    runtime, cores = make_runtime(config, ranks, config.env.count), cores_for(config, ranks)
+    stack.enter_context(computing(runtime.device, cores if has_pictures(plan.layout) else 1))
     if state:
         saved = SavedPolicy.from_state(state, trust)
         check_fit(saved.layout, plan.env_info, config.env.id)
         plan.layout, policies = saved.layout, saved.policies
     else:
-        policies = new_policies(config, plan.layout)
+        policies = new_policies(plan)
         for policy in policies.values():  # another CPU may round the initialisation differently
             policy.load_state_dict(ranks.broadcast(policy.state_dict()))
-    runtime = Runtime(device, Streams(config.seed, ranks.rank), ranks, config.gpu.graphs)
-    trainer = Trainer(plan, policies, runtime, cores)
+    trainer = Trainer(plan, policies, runtime, functools.partial(open_collector, cores=cores))
     stack.callback(trainer.close)
     return trainer
-
-
-def _default_cores(ranks: Ranks) -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "")
-    if asked.isdigit() and int(asked) and ranks.size == 1:  # torchrun sets it to 1 unasked
-        return int(asked)
-    return max(1, min(usable_cores() // ranks.local_size, MAX_THREADS))
-
-
-@contextlib.contextmanager
-def _computing(device: torch.device, threads: int) -> Iterator[None]:
-    before = torch.get_num_threads(), torch.backends.cudnn.allow_tf32
-    torch.set_num_threads(threads)
-    keep_freed_memory()
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise RunError(
-            f"{device} ran out of memory. Lower optim.chunk first, which changes no result; then "
-            "env.count, learn.rollout_steps or dqn.replay."
-        ) from None
-    finally:
-        torch.set_num_threads(before[0])
-        torch.backends.cudnn.allow_tf32 = before[1]
 
 
 def _introduce(trainer: Trainer, folder: RunFolder, exact: bool | None) -> str:

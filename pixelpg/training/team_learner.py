@@ -2,25 +2,22 @@
 
 import copy
 import math
-from collections.abc import Callable
-from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from pixelpg.algorithms.a2c import A2c
-from pixelpg.algorithms.dqn import Dqn
-from pixelpg.algorithms.ppo import Ppo
-from pixelpg.algorithms.reinforce import Reinforce
 from pixelpg.backend.runtime import Runtime
 from pixelpg.backend.trees import copy_into
-from pixelpg.config.settings import Config, TeamSettings
-from pixelpg.errors import RunError
+from pixelpg.config.settings import TeamSettings
+from pixelpg.errors import InputError, RunError
 from pixelpg.learning.batches import Rollout
+from pixelpg.learning.learner import Learner, Metrics
 from pixelpg.learning.optimiser import Optimiser
 from pixelpg.maths.returns import moment_sums
 from pixelpg.nets.normalizers import InputNormalizer
 from pixelpg.nets.policy import Policy
+from pixelpg.training.build import check_learnable
+from pixelpg.training.plan import Plan
 from pixelpg.types import State
 
 FIRST_PICTURES = 256  # seed the pixel statistics
@@ -28,29 +25,17 @@ PICTURE_STRIDE = 16  # after that, one picture in so many keeps them up to date
 AVERAGE_SHARE = 0.1  # of the steps so far, at most: early on, an average would lag
 
 
-class Learner(Protocol):
-    optimiser: Optimiser
-
-    def update(self, rollout: Rollout, progress: float) -> dict[str, Tensor | float]: ...
-
-
-ON_POLICY: dict[str, Callable[..., Learner]] = {"ppo": Ppo, "a2c": A2c, "reinforce": Reinforce}
-
-
 class TeamLearner:
-    def __init__(
-        self, name: str, policy: Policy, config: Config, runtime: Runtime, envs: int
-    ) -> None:
+    def __init__(self, name: str, policy: Policy, plan: Plan, runtime: Runtime) -> None:
         self.policy, self._runtime = policy, runtime
-        settings = config.for_team(name)
+        settings = plan.config.for_team(name)
         self._clip_rewards = settings.learn.clip_rewards
-        self.learner: Learner | None
-        if config.teams.get(name, TeamSettings()).frozen:
-            self.learner = None
-        elif config.algo == "dqn":
-            self.learner = Dqn(policy, settings, runtime, envs * len(policy.team.agents))
-        else:
-            self.learner = ON_POLICY[config.algo](policy, settings, runtime)
+        self.learner: Learner | None = None
+        if not plan.config.teams.get(name, TeamSettings()).frozen:
+            check_learnable(plan, name, policy)
+            self.learner = plan.learner(policy, settings, runtime)
+            if not isinstance(getattr(self.learner, "optimiser", None), Optimiser):
+                raise InputError(f"{plan.config.algo} should set self.optimiser to an Optimiser.")
         self._average = settings.learn.average if self.learner else 0
         self.published = copy.deepcopy(policy) if self._average else policy
         self._normalizers = {
@@ -98,15 +83,15 @@ class TeamLearner:
         return state | ({"weights": self.policy.state_dict()} if self._average else {})
 
     def local_state_dict(self) -> State:
-        return self.learner.state_dict() if isinstance(self.learner, Dqn) else {}
+        return self.learner.state_dict() if self.learner else {}
 
-    def load_state_dict(self, shared: State, local: State, same_episodes: bool) -> None:
+    def load_state_dict(self, shared: State, local: State) -> None:
         if self.learner and shared:
-            self.learner.optimiser.load(shared["optimiser"])
+            copy_into(self.learner.optimiser.state, tuple(shared["optimiser"]))
             if "weights" in shared:
                 self.policy.load_state_dict(shared["weights"])
-        if isinstance(self.learner, Dqn) and local:
-            self.learner.load_state_dict(local, same_episodes)
+        if self.learner and local:
+            self.learner.load_state_dict(local)
 
     def _update_statistics(self, rollout: Rollout) -> None:
         for index, normalizer in self._normalizers.items():
@@ -115,7 +100,7 @@ class TeamLearner:
                 sums = moment_sums(rows, live[:, None].expand_as(rows), dim=0)
             else:
                 sums = self._picture_sums(rows, live)
-            normalizer.update(self._runtime.ranks.sum(sums))
+            normalizer.update(self._runtime.sum(sums))
 
     def _picture_sums(self, pictures: Tensor, live: Tensor) -> Tensor:
         wanted = math.ceil(len(live) / PICTURE_STRIDE) if self._calibrated else FIRST_PICTURES
@@ -126,8 +111,13 @@ class TeamLearner:
         return torch.stack(sums).unflatten(1, pictures.shape[1:])
 
 
-def _to_floats(metrics: dict[str, Tensor | float]) -> dict[str, float]:
+def _to_floats(metrics: Metrics) -> dict[str, float]:
     """Read all the tensors in one transfer."""
     tensors = {name: value for name, value in metrics.items() if isinstance(value, Tensor)}
-    values = torch.stack(list(tensors.values())).tolist() if tensors else []
-    return metrics | dict(zip(tensors, values, strict=True))  # type: ignore[return-value]
+    values = (
+        torch.stack([value.float().reshape(()) for value in tensors.values()]).tolist()
+        if tensors
+        else []
+    )
+    read = {**metrics, **dict(zip(tensors, values, strict=True))}
+    return {name: value if isinstance(value, int) else float(value) for name, value in read.items()}

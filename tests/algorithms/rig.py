@@ -5,8 +5,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-from pixelpg.backend.runtime import Runtime
-from pixelpg.backend.streams import Streams
+from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.backend.trees import tree_map
 from pixelpg.config.resolving import user_layer
 from pixelpg.training.build import new_policies
@@ -38,8 +37,8 @@ SMALL = {
 class Rig:
     def __init__(self, env, algo="ppo", settings=None):
         plan = make_plan(user_layer(None, SMALL, {"algo": algo, **(settings or {})}), env)
-        runtime = Runtime(torch.device("cpu"), Streams(0))
-        self.trainer = Trainer(plan, new_policies(plan.config, plan.layout), runtime, cores=1)
+        runtime = Runtime(torch.device("cpu"), Streams(0), env_count=plan.config.env.count)
+        self.trainer = Trainer(plan, new_policies(plan), runtime)
         self._team, team_learner = next(iter(self.trainer.team_learners.items()))
         self.policy, self.learner, self.learn = (
             team_learner.policy,

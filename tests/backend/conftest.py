@@ -1,8 +1,7 @@
 import pytest
-import torch
 
-from pixelpg.backend.runtime import Runtime
-from pixelpg.backend.streams import Streams
+from pixelpg.backend.ranks import Ranks
+from pixelpg.backend.runtime import Runtime, make_runtime
 from pixelpg.config.reading import expand
 from pixelpg.training.build import new_policies
 from pixelpg.training.plan import make_plan
@@ -45,9 +44,9 @@ def make_trainer():
     made = []
 
     def make(settings, device="cpu", runtime=Runtime):
-        plan = make_plan(expand(SMALL | settings))
-        where = runtime(torch.device(device), Streams(0), graphs=plan.config.gpu.graphs)
-        made.append(Trainer(plan, new_policies(plan.config, plan.layout), where, cores=1))
+        plan = make_plan(expand(SMALL | settings | {"device": device}))
+        where = runtime(**vars(make_runtime(plan.config, Ranks(), plan.config.env.count)))
+        made.append(Trainer(plan, new_policies(plan), where))
         return made[-1]
 
     yield make

@@ -8,14 +8,11 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from pixelpg.backend import graphs
-from pixelpg.backend.runtime import Runtime
-from pixelpg.backend.streams import Streams
+from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.backend.trees import leaves
-from pixelpg.learning.batches import to_batch
-from pixelpg.nets.policy import Policy
-from pixelpg.training.build import settle_precision
+from pixelpg.nets.policy import make_policy
+from pixelpg.nets.precision import settle_precision
 from pixelpg.training.rollout_writer import acting_function, blank_rollout
-from pixelpg.training.team_learner import TeamLearner
 
 
 class Tracing(Runtime):
@@ -52,14 +49,12 @@ def test_the_update_reads_no_value_on_the_meta_device(make_trainer, variant, mon
     monkeypatch.setattr(torch, "_fused_adam_", fused_adam)
     trainer = make_trainer(variant)
     config, policy = trainer.plan.config, trainer.policies["agent"]
-    team_learner = TeamLearner("agent", policy, config, trainer.runtime, config.env.count)
     policy.to("meta")
-    runtime = Runtime(torch.device("meta"), Streams(0))
-    arguments = (config.env.count,) if config.algo == "dqn" else ()
-    learner = type(team_learner.learner)(policy, config, runtime, *arguments)
+    runtime = Runtime(torch.device("meta"), Streams(0), env_count=config.env.count)
+    learner = trainer.plan.learner(policy, config, runtime)
     rollout = blank_rollout(policy, 9, config.env.count, "meta")
     if config.algo == "reinforce":  # around its one step, it waits to trim padding and check KL
-        learner.optimiser.step(to_batch(rollout, rollout.reward[:-1], rollout.reward[:-1]))
+        learner.optimiser.step(rollout.batch(rollout.reward[:-1], rollout.reward[:-1]))
         metrics = learner.optimiser.report()
     else:
         metrics = learner.update(rollout, 0.5)
@@ -68,7 +63,7 @@ def test_the_update_reads_no_value_on_the_meta_device(make_trainer, variant, mon
 
 def test_acting_mixes_no_devices(make_trainer, variant):
     real = make_trainer(variant).policies["agent"]
-    policy = Policy(real.team, real.design)
+    policy = make_policy(real.team, real.design)
     with FakeTensorMode():
         for module in policy.modules():
             for tensors in (module._parameters, module._buffers):
@@ -96,7 +91,7 @@ def test_a_graph_that_disagrees_is_dropped_and_its_trials_are_undone(monkeypatch
 
 def test_a_precision_that_fails_is_turned_off(make_trainer, monkeypatch, caplog):
     trainer = make_trainer({})
-    policy, seen = trainer.policies["agent"], trainer.collector.first_rows()["agent"].inputs
+    policy, seen = trainer.policies["agent"], trainer.collector.collect().rollouts["agent"].inputs
     settle_precision(policy, seen, "bf16")
     assert policy.actor.half_precision
     monkeypatch.setattr(torch, "autocast", None)

@@ -64,8 +64,8 @@ def test_it_finds_each_fault(cli, name, words):
 
 
 def test_a_picture_that_cannot_be_written_is_refused_first(cli):
-    code, out, err = cli("check", "--out", "missing/seen.png")
-    assert (code, out) == (2, "") and "folder that exists" in err
+    code, out, err = cli("check", "--out", "/dev/null/seen.png")
+    assert (code, out) == (2, "") and "can't write" in err
 
 
 def test_the_drawing_shows_every_channel():

@@ -25,7 +25,7 @@ def empty_folder(tmp_path, monkeypatch):
     [
         ("train Cartpole-v1", "Did you mean 'CartPole-v1'?"),
         ("train missing.py:Game", "there is no file"),
-        ("train --algo sac", "'ppo', 'reinforce', 'a2c' or 'dqn'"),
+        ("train --algo sac", "ppo, reinforce, a2c, dqn or"),
         ("train --preset ppo_mlp", "Did you mean 'ppo-mlp'?"),
         ("train --set optim.lrr=1", "Did you mean 'optim.lr'?"),
         ("train --set optim.lr", "KEY=VALUE"),
@@ -41,7 +41,7 @@ def empty_folder(tmp_path, monkeypatch):
         ("train --device cuda:99", "Use --device auto or cpu"),
         ("train --device gpu --out run", "Use auto, cpu"),
         ("train --config missing.toml", "can't read missing.toml"),
-        ("train CartPole-v1 --out /dev/null/run", "Use a folder that you can write"),
+        ("train CartPole-v1 --out /dev/null/run", "Choose a place that you can write"),
         ("train CartPole-v1 --out " + "x" * 300, "name too long"),
         ("train --stepz 5", "--steps"),
         ("trian", "'train'"),

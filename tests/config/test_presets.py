@@ -9,9 +9,9 @@ from torch import nn
 
 import pixelpg
 from pixelpg.config.reading import preset_names, read_preset
-from pixelpg.config.resolving import resolve
 from pixelpg.storage.policies import load_policy
 from tests.algorithms.team_games import Game, Signal
+from tests.config.recipes import resolve
 
 A2C = """algo=a2c sharing=none learn.gamma=0.99 learn.rollout_steps=120 learn.entropy=0.01
     learn.value_weight=0.5 optim.name=rmsprop optim.lr=0.0005 optim.max_grad_norm=40

@@ -3,7 +3,8 @@ import pytest
 
 from pixelpg import InputError
 from pixelpg.config.reading import parse_assignments, preset_names, read_file
-from pixelpg.config.resolving import resolve, to_toml, user_layer, validate
+from pixelpg.config.resolving import to_toml, user_layer, validate
+from tests.config.recipes import resolve
 
 TIDY = 'algo = "dqn"\nsteps = 1000000\ndevice = "cpu"\n[optim]\nlr = 0.001\n'
 

@@ -8,11 +8,10 @@ import pytest
 import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
-from pixelpg.backend.runtime import Runtime
-from pixelpg.backend.streams import Streams
+from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.specs import SOLO
-from pixelpg.training.build import new_policies, open_groups
-from pixelpg.training.collector import Collector
+from pixelpg.training.build import new_policies
+from pixelpg.training.collector import open_collector
 from pixelpg.training.plan import make_plan
 from tests.envs.tasks import Counter
 
@@ -44,11 +43,10 @@ def collect(place, algo, max_steps):
     """Each column's rows over several collections, the episodes reported, and the steps."""
     env, backend = PLACES[place]
     settings = {"count": COUNT, "backend": backend, "max_steps": max_steps}
-    plan = make_plan({"algo": algo, "env": settings}, env)
-    policies, steps = new_policies(plan.config, plan.layout), 7 if algo == "ppo" else None
+    plan = make_plan({"algo": algo, "env": settings, "learn": {"rollout_steps": 7}}, env)
+    policies, steps = new_policies(plan), 7 if algo == "ppo" else None
     columns, episodes, total = [[] for _ in range(COUNT)], [], 0
-    with closing(open_groups(plan, 1, CPU)[0]) as envs:
-        collector = Collector([envs], policies, steps, Runtime(CPU, Streams(0)))
+    with closing(open_collector(plan, policies, Runtime(CPU, Streams(0)))) as collector:
         for _ in range(12):
             experience = collector.collect()
             seen, acted, *flags = experience.rollouts[SOLO]

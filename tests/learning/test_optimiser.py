@@ -4,10 +4,9 @@ import pytest
 import torch
 from torch import nn
 
-from pixelpg.learning.rules import RmsProp
+from pixelpg.learning.rules import Muon, RmsProp
 from pixelpg.learning.schedules import Scheduled, value_at
-from pixelpg.learning.targets import explained_variance
-from pixelpg.maths.returns import moment_sums
+from pixelpg.maths.returns import explained_variance, moment_sums
 from tests.algorithms.rig import Noise, Rig
 
 
@@ -30,6 +29,32 @@ def test_rmsprop_starts_its_mean_square_at_one():
 def test_rmsprop_keeps_epsilon_inside_the_root():
     # With the mean square all but gone, the root is of 1e-5 + 1e-8. Outside, the step is about 9.
     assert rmsprop_path([0] * 3000 + [1e-3], 1.0)[-1] == pytest.approx(-0.316070, abs=2e-6)
+
+
+@pytest.mark.parametrize("shape", [(2, 3), (3, 2), (2, 3, 1, 1)])
+def test_muon_against_steps_worked_out_by_hand(shape):
+    """On a diagonal gradient, five Newton-Schulz steps act on each singular value alone: they take
+    (0.6, 0.8) to (0.722876, 1.119204). The second look-ahead is 0.081 * g1 + 0.19 * g2."""
+    weight = nn.Parameter(torch.zeros(shape, dtype=torch.float64))
+    rule, path = Muon([weight], torch.tensor(0.01), scale=10), []
+    with torch.no_grad():
+        for diagonal in ([3.0, 4.0], [-1.7, 0.0]):
+            weight.grad = torch.zeros_like(weight)
+            weight.grad.flatten(1).diagonal().copy_(torch.tensor(diagonal))
+            rule.step()
+            path.append(weight.flatten(1).diagonal().tolist())
+    assert path[0] == pytest.approx([-0.0722876, -0.1119204], abs=1e-6)
+    assert path[1] == pytest.approx([0.0026533, -0.1855614], abs=1e-6)
+    assert weight.count_nonzero() == 2
+
+
+def test_muon_orthogonalises_each_block_of_64_rows_apart():
+    weight = nn.Parameter(torch.zeros(128, 1))
+    weight.grad = torch.zeros(128, 1)
+    weight.grad[0], weight.grad[64] = 1000.0, -0.001
+    with torch.no_grad():
+        Muon([weight], torch.tensor(1.0), scale=1).step()
+    assert weight[[0, 64], 0].tolist() == pytest.approx([-0.696436, 0.696436], abs=1e-4)
 
 
 @pytest.mark.parametrize("limit", [0, 0.05])

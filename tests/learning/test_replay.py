@@ -3,11 +3,11 @@ from functools import partial
 import pytest
 import torch
 
-from pixelpg.backend.runtime import Runtime
-from pixelpg.backend.streams import Streams
+from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.backend.trees import leaves, tree_map
 from pixelpg.config.resolving import user_layer
 from pixelpg.learning.replay import Replay
+from pixelpg.training.build import new_policies
 from pixelpg.training.plan import make_plan
 from tests.algorithms.rig import Noise, Rig
 
@@ -15,7 +15,7 @@ WINDOW, COLUMNS = 3, 4
 
 
 def runtime(device="cpu"):
-    return Runtime(torch.device(device), Streams(0))
+    return Runtime(torch.device(device), Streams(0), env_count=COLUMNS)
 
 
 def game(stack, steps, picture=True):
@@ -50,7 +50,7 @@ def rows_of(rollout):
 )
 def test_samples_equal_a_naive_buffers(stack, steps, picture):
     rig, naive = game(stack, steps, picture), []
-    replay = Replay(rig.policy.team, COLUMNS, 20 * COLUMNS, WINDOW, runtime())
+    replay = Replay(rig.policy, 20 * COLUMNS, WINDOW, runtime())
     while len(naive) * steps < 45:  # the ring wraps twice
         rollout = rig.collect()
         replay.add(rollout)
@@ -65,7 +65,7 @@ def test_samples_equal_a_naive_buffers_on_the_emulators_own_stacks():
     env = {"backend": "ale", "kwargs": {"max_num_frames_per_episode": 200}}
     settings = {"env": env, "frames": {"grey": True, "stack": 4}, "learn.life_loss": True}
     rig, naive = Rig("ALE/Breakout-v5", "dqn", settings), []
-    replay = Replay(rig.policy.team, COLUMNS, 20 * COLUMNS, WINDOW, runtime())
+    replay = Replay(rig.policy, 20 * COLUMNS, WINDOW, runtime())
     for _ in range(10):
         rollout = rig.collect()
         replay.add(rollout)
@@ -78,10 +78,10 @@ def test_samples_equal_a_naive_buffers_on_the_emulators_own_stacks():
 
 def test_a_saved_replay_goes_on_as_it_was():
     rig, naive = game(stack=4, steps=13), []
-    replay = Replay(rig.policy.team, COLUMNS, 20 * COLUMNS, WINDOW, runtime())
+    replay = Replay(rig.policy, 20 * COLUMNS, WINDOW, runtime())
     for _ in range(3):
         state = replay.state_dict()
-        replay = Replay(rig.policy.team, COLUMNS, 20 * COLUMNS, WINDOW, runtime())
+        replay = Replay(rig.policy, 20 * COLUMNS, WINDOW, runtime())
         replay.load_state_dict(state)
         rollout = rig.collect()
         replay.add(rollout)
@@ -90,17 +90,18 @@ def test_a_saved_replay_goes_on_as_it_was():
 
 
 def test_after_a_break_no_row_has_a_stranger_as_its_successor():
-    replay = Replay(game(1, 3).policy.team, COLUMNS, 100, WINDOW, runtime())
+    replay = Replay(game(1, 3).policy, 100, WINDOW, runtime())
     replay.add(game(1, 3).collect())
-    replay.break_off()
     replay.add(game(1, 3).collect())
-    live, *_ = replay.window(torch.zeros(COLUMNS, dtype=torch.long), torch.arange(COLUMNS))
-    assert live.any(1).tolist() == [True, True, False, True]
+    live, _, _, terminated = replay.window(
+        torch.zeros(COLUMNS, dtype=torch.long), torch.arange(COLUMNS)
+    )
+    assert live.any(1)[[0, 1, 3]].all() and not (live[2] & ~terminated[2]).any()
 
 
 def test_100_000_grey_atari_steps_take_under_800_megabytes():
     plan = make_plan(user_layer(None, None, {"algo": "dqn"}), "ALE/Pong-v5")
     (team,) = plan.layout.teams.values()
     assert team.inputs[0].shape == (84, 84, 4)
-    replay = Replay(team, plan.config.env.count, 100_000, plan.config.dqn.n_step, runtime("meta"))
+    replay = Replay(new_policies(plan)["agent"], 100_000, plan.config.dqn.n_step, runtime("meta"))
     assert 100_000 * 84 * 84 < sum(x.nbytes for x in leaves(replay._ring)) < 0.8e9

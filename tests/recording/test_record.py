@@ -81,7 +81,7 @@ def test_saliency_lies_on_what_decides(corners):
     actor = Actor(saved.policies["agent"], 1)
     for lit in range(4):
         view = Preprocessor(saved.layout).see({"agent": corner(lit)}, {}, ["agent"])["agent"]
-        actor.decide(view, np.zeros((1, 4), np.float32))
+        actor.decide(*view[:3])
         (weights,) = saliency(actor.policy, actor.inputs, actor.acted.action, 0)
         assert torch.sum(weights.reshape(2, 8, 2, 8, 3), (1, 3, 4)).argmax() == lit
 

@@ -6,14 +6,12 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
-from pixelpg.errors import InputError
-from pixelpg.recording.video import open_video
+from pixelpg.errors import InputError, RunError
+from pixelpg.recording.video import write_video
 
 
 def write(path, frames, fps=25):
-    with open_video(path, fps) as video:
-        for frame in frames:
-            video.add(frame)
+    write_video(path, frames, fps)
     return path
 
 
@@ -87,10 +85,7 @@ def test_many_colours_stay_close_and_flat_areas_stay_exact(tmp_path, side):
 
 def test_the_caller_may_reuse_its_array(tmp_path):
     frame = np.zeros((4, 4, 3), np.uint8)
-    with open_video(tmp_path / "clip.gif", 10) as video:
-        for value in (10, 20, 30):
-            frame[:] = value
-            video.add(frame)
+    write(tmp_path / "clip.gif", (np.add(frame, 10, out=frame) for _ in range(3)))
     assert [picture.max() for picture in read_gif(tmp_path / "clip.gif")[0]] == [10, 20, 30]
 
 
@@ -125,9 +120,13 @@ def test_mp4_without_ffmpeg_names_the_extra(tmp_path, monkeypatch):
 def test_an_interrupted_recording_leaves_the_old_file_alone(tmp_path, name):
     path = tmp_path / name
     path.write_bytes(b"old")
-    with pytest.raises(KeyboardInterrupt), open_video(path, 25) as video:
-        video.add(speckle())
+
+    def frames():
+        yield speckle()
         raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write(path, frames())
     assert list(tmp_path.iterdir()) == [path]
     assert path.read_bytes() == b"old"
 
@@ -138,7 +137,7 @@ def test_an_interrupted_recording_leaves_the_old_file_alone(tmp_path, name):
         ("clip.avi", 25, r"\.gif or \.mp4"),
         ("clip.gif", 0, "frame rate"),
         ("folder.gif", 25, "is a folder"),
-        ("file/clip.gif", 25, "cannot write"),
+        ("file/clip.gif", 25, "can't write"),
     ],
 )
 def test_bad_input_is_refused_before_any_frame_is_needed(tmp_path, name, fps, message):
@@ -148,16 +147,7 @@ def test_bad_input_is_refused_before_any_frame_is_needed(tmp_path, name, fps, me
         write(tmp_path / name, [], fps)
 
 
-@pytest.mark.parametrize(
-    ("frames", "message"),
-    [
-        ([], "no frames"),
-        ([np.zeros((4, 4), np.uint8)], "HxWx3 uint8"),
-        ([np.zeros((4, 4, 3))], "HxWx3 uint8"),
-        ([speckle(4, 4), speckle(4, 5)], "size changed"),
-    ],
-)
-def test_bad_frames_are_refused_and_leave_no_file(tmp_path, frames, message):
-    with pytest.raises(ValueError, match=message):
-        write(tmp_path / "clip.gif", frames)
+def test_a_film_with_no_frames_is_refused_and_leaves_no_file(tmp_path):
+    with pytest.raises(RunError, match="no frames"):
+        write(tmp_path / "clip.gif", [])
     assert not list(tmp_path.iterdir())

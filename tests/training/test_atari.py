@@ -1,13 +1,15 @@
+from functools import partial
+
 import pytest
 import torch
 
 import pixelpg
-from pixelpg.backend.runtime import Runtime
-from pixelpg.backend.streams import Streams
+from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.backend.trees import leaves
 from pixelpg.config.resolving import user_layer
 from pixelpg.storage.policies import load_policy
 from pixelpg.training.build import new_policies
+from pixelpg.training.collector import open_collector
 from pixelpg.training.plan import make_plan
 from pixelpg.training.trainer import Trainer
 
@@ -21,8 +23,8 @@ def plan_with(settings):
 
 def weights_after_three_updates(settings):
     plan = plan_with(settings | {"frames.size": 36, "steps": 72})
-    runtime = Runtime(torch.device("cpu"), Streams(0))
-    trainer = Trainer(plan, new_policies(plan.config, plan.layout), runtime, cores=2)
+    runtime = Runtime(torch.device("cpu"), Streams(0), env_count=3)
+    trainer = Trainer(plan, new_policies(plan), runtime, partial(open_collector, cores=2))
     assert len(list(trainer.updates())) == 3
     rollout = trainer.collector.collect().rollouts["agent"]
     trainer.close()
@@ -32,7 +34,7 @@ def weights_after_three_updates(settings):
 @pytest.mark.parametrize(
     "settings", [{}, {"model.core": "lstm"}, {"algo": "dqn", "dqn.warmup": 0, "dqn.replay": 500}]
 )
-def test_traced_acting_follows_the_weights_bit_for_bit(settings, monkeypatch):
+def test_traced_acting_follows_the_weights_bit_for_bit(settings, monkeypatch, caplog):
     traces, trace = [], torch.jit.trace
 
     def counted(*arguments, **options):
@@ -44,6 +46,7 @@ def test_traced_acting_follows_the_weights_bit_for_bit(settings, monkeypatch):
     assert len(traces) == 2
     monkeypatch.delattr(torch.jit, "trace")
     plain = weights_after_three_updates(settings)
+    assert "acting isn't traced" in caplog.text
     assert all(torch.equal(a, b) for a, b in zip(fast, plain, strict=True))
 
 

@@ -13,8 +13,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import pixelpg
-from pixelpg.backend.runtime import Runtime
-from pixelpg.backend.streams import Streams
+from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.learning.batches import Batch, shift_pictures
 from pixelpg.nets.policy import Inputs
 from pixelpg.nets.resnet import ResNet18

@@ -4,12 +4,15 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 from PIL import Image
 
 import pixelpg
+from pixelpg.storage.runs import RunFolder
 from pixelpg.training.team_learner import TeamLearner
 from tests.envs.tasks import Counter, Cue, Recall, bands
+from tools.checks.fault_run import leaves
 
 TINY = {"frames.size": 6, "model.width": 16, "model.core_width": 32, "learn.rollout_steps": 8}
 TINY |= {"optim.name": "adam", "optim.lr": 3e-3, "env.count": 8, "dqn.warmup": 64}
@@ -98,7 +101,7 @@ def test_it_updates_once_a_batch_has_gathered_and_repeats_with_its_seed():
 def test_learning_goes_on_past_the_default_steps_but_not_past_given_ones():
     def late_rate(config):
         learner = learner_for(Cue(), config={"optim.lr": [1e-3, 0]} | config)
-        learner._stats.step = 10**9
+        learner._trainer.stats.step = 10**9
         return play(learner, Cue(), 65)[0]["lr"]
 
     assert late_rate({}) > 0 == late_rate({"steps": 1000})
@@ -141,3 +144,30 @@ def test_a_new_agent_can_start_from_saved_weights(tmp_path):
     learner.save(tmp_path)
     later = learner_for(Cue(), config={"teams.agent.load": str(tmp_path)}, seed=1)
     assert play(later, Cue(), 65)[0]["episode_return"] > 0.9
+
+
+@pytest.mark.parametrize("algo", ["ppo", "reinforce", "dqn"])
+def test_resume_keeps_the_optimiser_the_schedules_and_the_log(algo, tmp_path):
+    def saved(folder):
+        state = RunFolder(folder).load_checkpoint()
+        return dict(leaves([state[key] for key in ("teams", "learners", "board", "workers")]))
+
+    learner = learner_for(Cue(), algo, {"optim.lr": [1e-3, 0], "steps": 1000})
+    before = play(learner, Cue(), 300)
+    learner.save(tmp_path / "a")
+    later = pixelpg.OnlineAgent.resume(tmp_path / "a")
+    later.save(tmp_path / "b")
+    assert saved(tmp_path / "a") == saved(tmp_path / "b")
+    after = play(later, Cue(), 200)
+    assert after[0]["lr"] == pytest.approx(1e-3 * (1 - before[-1]["step"] / 1000))
+    later.save(tmp_path / "a")
+    assert RunFolder(tmp_path / "a").read_metrics() == before + after
+
+
+def test_it_computes_on_its_own_threads_and_leaves_the_callers_alone(monkeypatch):
+    during, before = [], torch.get_num_threads()
+    monkeypatch.setattr(
+        TeamLearner, "learn", lambda *_: during.append(torch.get_num_threads()) or {}
+    )
+    play(learner_for(screen_game(), config={"threads": 3}), screen_game(), 70)
+    assert (during, torch.get_num_threads()) == ([3], before)

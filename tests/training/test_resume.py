@@ -130,10 +130,13 @@ def test_a_config_that_no_longer_fits_is_refused_and_nothing_changes(cli, tmp_pa
     run = pixelpg.train("CartPole-v1", config=TINY, out=tmp_path / "run")
     config, log = run.path / "config.toml", (run.path / "metrics.jsonl").read_bytes()
     text = config.read_text()
-    for old, new in [('algo = "ppo"', 'algo = "dqn"'), ('name = "adam"', 'name = "rmsprop"')]:
+    for old, new, cause in [
+        ('algo = "ppo"', 'algo = "dqn"', "can't train each other's policies"),
+        ('name = "adam"', 'name = "rmsprop"', "doesn't fit the run's config.toml"),
+    ]:
         config.write_text(text.replace(old, new))
         code, _, err = cli("resume", run.path, "--steps", 320)
-        assert (code, "doesn't fit the run's config.toml" in err) == (2, True)
+        assert (code, cause in err) == (2, True)
         assert config.read_text() == text.replace(old, new)
         assert (run.path / "metrics.jsonl").read_bytes() == log
 

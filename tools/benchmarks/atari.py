@@ -154,9 +154,9 @@ def slingshot(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, A
 
 
 def atari_defaults() -> dict[str, Any]:
-    from pixelpg.config.resolving import resolve
+    from pixelpg.training.plan import make_plan
 
-    return resolve({}, "atari").model_dump(mode="json")
+    return make_plan({}, PONG).config.model_dump(mode="json")
 
 
 def mean_of_last_episodes(lines: list[dict[str, Any]], count: int) -> float:

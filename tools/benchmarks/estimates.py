@@ -28,10 +28,9 @@ def log_episodes(target_run: str, logger_run: str, count: int) -> tuple[list, li
     log_ratios, rewards = defaultdict(list), defaultdict(list)
     with evaluator.opened(SIDE_BY_SIDE) as envs:
         judge = Actor(target, envs.count)
-        no_noise = 0 * target.draw_noise(np.random.default_rng(0), envs.count)
         for transition in play(logger, envs, range(count), seed=1, greedy=False):
             rows, acted = transition.before.teams[SOLO], transition.actors[SOLO].acted
-            judge.decide(rows, no_noise)
+            judge.decide(*rows[:3])
             log_ratio = judge.acted.distribution.log_prob(acted.action) - acted.log_prob
             for env in np.flatnonzero(rows.live):
                 log_ratios[transition.episodes[env]].append(float(log_ratio[0, env]))

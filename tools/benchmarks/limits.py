@@ -13,8 +13,7 @@ import torch.distributed as dist
 from torch.utils.flop_counter import FlopCounterMode
 
 from pixelpg.backend.device import keep_freed_memory, usable_cores
-from pixelpg.backend.runtime import Runtime
-from pixelpg.backend.streams import Streams
+from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.nets.encoders import nature
 from pixelpg.training.build import new_policies
 from pixelpg.training.launch.workers import LOOPBACK
@@ -68,7 +67,7 @@ def gradient_costs() -> dict[str, Any]:
     keep_freed_memory()
     plan = make_plan({}, "PongNoFrameskip-v4")
     config, runtime = plan.config, Runtime(torch.device("cpu"), Streams(0))
-    trainer = Trainer(plan, new_policies(config, plan.layout), runtime, cores=1)
+    trainer = Trainer(plan, new_policies(plan), runtime)
     updates = trainer.updates()
     seconds = float(np.median(timeit.repeat(lambda: next(updates), number=1, repeat=7)))
     trainer.close()

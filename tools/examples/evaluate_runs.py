@@ -10,9 +10,10 @@ import sys
 from pathlib import Path
 
 import pixelpg
+from pixelpg.errors import printable
 from pixelpg.evaluation.plot import COLOURS, figure_file
 from pixelpg.storage.files import write_atomically
-from pixelpg.storage.outputs import checked_file, printable
+from pixelpg.storage.outputs import checked_file
 
 
 def evaluate_all(folder: Path, **options: object) -> tuple[list[dict], int]:

@@ -31,7 +31,6 @@ AIM_WEIGHTS = (7, 10, 5, 3, 1, 1, 1)  # per ten degrees; walls rule out most of 
 WALL_LEFTS = range(36, 91)
 WALL_HEIGHTS = range(8, 33)
 
-MAX_TARGETS = max(TARGET_COUNTS)
 _TARGET_XS = range(30, WIDTH - TARGET_RADIUS)
 # On the ground, or floating clear of it and below the score strip.
 _TARGET_YS = (GROUND + TARGET_RADIUS, *range(GROUND + 2 * TARGET_RADIUS, 68))

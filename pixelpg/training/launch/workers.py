@@ -16,11 +16,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-import gymnasium
 import psutil
 
 from pixelpg.config.settings import Config
+from pixelpg.envs.factory import pack, unpack
 from pixelpg.errors import (
     InputError,
     PeerLost,
@@ -50,7 +49,8 @@ def launch(job: Job, config: Config) -> Run:
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     with tempfile.TemporaryDirectory(prefix="pixelpg-") as scratch, stop_requests(False) as asked:
-        Path(scratch, "job").write_bytes(_pack(job, config))
+        name = job.env if isinstance(job.env, str) else config.env.id
+        Path(scratch, "job").write_bytes(pack(job, name))
         # With -P, a worker imports from where we do, and not from whatever folder it runs in.
         start = [sys.executable, "-P", "-m", __name__, scratch, str(os.getpid())]
         workers: list[subprocess.Popen[bytes]] = []
@@ -68,18 +68,6 @@ def launch(job: Job, config: Config) -> Run:
                 restore_terminal()
         results = [pickle.loads(path.read_bytes()) if path.exists() else None for path in reports]
     return _conclude(results, codes, asked())
-
-
-def _pack(job: Job, config: Config) -> bytes:
-    """With the environment's registration, which the user's own script may have made."""
-    name = job.env if isinstance(job.env, str) else config.env.id
-    specs = {k: spec for k, spec in gymnasium.registry.items() if name in (k, k.split("-v")[0])}
-    try:
-        return cloudpickle.dumps((job, specs))
-    except Exception as error:
-        raise InputError(
-            f"the environment can't be sent to workers: {error}. Give its import path instead."
-        ) from None
 
 
 def _watch(workers: list[subprocess.Popen[bytes]], asked: Callable[[], bool]) -> list[int | None]:
@@ -139,8 +127,7 @@ def _work(scratch: Path, parent: int, rank: int, count: int) -> None:
     result: Any
     try:
         ranks = Ranks(rank, count, rank, count, f"file://{scratch / 'rendezvous'}")
-        job, specs = pickle.loads((scratch / "job").read_bytes())
-        gymnasium.registry.update(specs)
+        job = unpack((scratch / "job").read_bytes())
         with printing_notices():
             result = run_job(job, ranks)
     except (PixelpgError, Interrupted) as error:

@@ -4,15 +4,16 @@ import copy
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import gymnasium as gym
 import pytest
 import torch
 
 import pixelpg
+from pixelpg.algorithms import find_learner
 from pixelpg.backend.ranks import Ranks
-from pixelpg.backend.runtime import Runtime
-from pixelpg.backend.streams import Streams
+from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.backend.trees import tree_map
 from pixelpg.config.reading import expand
 from pixelpg.storage.archive import load_archive, save_archive
@@ -59,17 +60,17 @@ def update_on_a_share(ranks, shares, out):
     plain = {"optim.name": "rmsprop", "optim.max_grad_norm": 0, "optim.lr": 0.01}
     settings = expand(TINY | plain | {"env.count": 6, "ppo.minibatch": 10_000, "ppo.epochs": 2})
     plan = make_plan(settings | {"algo": "reinforce"}, "CartPole-v1")
-    policies = new_policies(plan.config, plan.layout)
-    experience = Trainer(plan, policies, Runtime(CPU, Streams(0)), 1).collector.collect()
+    policies = new_policies(plan)
+    experience = Trainer(plan, policies, Runtime(CPU, Streams(0))).collector.collect()
     rollout = tree_map(lambda x: x[:, shares[ranks.rank]], experience.rollouts["agent"])
     result = {"rows": int(rollout.live.sum()), "start": policies["agent"].state_dict()}
     with ranks.joined():
         ranks.configure(CPU, PATIENCE)
         for algo in ON_POLICY:
-            policy, config = copy.deepcopy(policies["agent"]), plan.config
+            policy = copy.deepcopy(policies["agent"])
             runtime = Runtime(CPU, Streams(0, ranks.rank), ranks)
             team_learner = TeamLearner(
-                "agent", policy, config.model_copy(update={"algo": algo}), runtime, 6
+                "agent", policy, replace(plan, learner=find_learner(algo)), runtime
             )
             team_learner.learn(rollout, 0.0)
             result[algo] = policy.state_dict()
@@ -118,7 +119,9 @@ def test_every_algorithm_trains_and_resumes_with_workers(algo, tmp_path, capfd):
     assert len(list(alone.glob("tensorboard/*"))) == 1
 
     if algo == "dqn":  # the added worker needs a replay
-        as_workers(3, tmp_path, run_in_step, Job({"steps": 300}, None, stopped, True, True))
+        as_workers(
+            3, tmp_path, run_in_step, Job({"steps": 300}, None, stopped, resume=True, trust=True)
+        )
         assert len(RunFolder(stopped).load_checkpoint()["workers"]) == 3
     capfd.readouterr()
     assert pixelpg.resume(stopped, steps=400, workers=1, trust=True).steps >= 400

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from pixelpg.maths import losses
+from pixelpg.algorithms import ppo
 
 
 def value_and_slope(loss, at, *others):
@@ -23,12 +23,12 @@ def value_and_slope(loss, at, *others):
     ],
 )
 def test_clipped_surrogate(ratio, advantage, loss, slope):
-    result = value_and_slope(losses.clipped_surrogate, ratio, advantage, 0.2)
+    result = value_and_slope(ppo.clipped_surrogate, ratio, advantage, 0.2)
     assert result == pytest.approx((loss, slope))
 
 
 def test_value_loss_is_half_the_squared_error():
-    assert value_and_slope(losses.value_loss, 4.0, 1.0) == (4.5, 3)
+    assert value_and_slope(ppo.clipped_value_loss, 4.0, 0.0, 1.0, 0) == (4.5, 3)
 
 
 @pytest.mark.parametrize(
@@ -36,12 +36,12 @@ def test_value_loss_is_half_the_squared_error():
     [(1.25, 1.53125, -1.75), (2.0, 1.125, 0), (0.0, 4.5, -3), (6.0, 4.5, 3)],
 )
 def test_clipped_value_loss_from_1_towards_3(value, loss, slope):
-    result = value_and_slope(losses.clipped_value_loss, value, 1.0, 3.0, 0.5)
+    result = value_and_slope(ppo.clipped_value_loss, value, 1.0, 3.0, 0.5)
     assert result == pytest.approx((loss, slope))
 
 
 def test_approximate_kl_averages_to_the_exact_one():
     old, new = torch.tensor([0.5, 0.5]), torch.tensor([0.25, 0.75])
-    estimates = losses.approximate_kl((new / old).log())
+    estimates = ppo.approximate_kl((new / old).log())
     assert (estimates >= 0).all()
     assert (old @ estimates).item() == pytest.approx(0.5 * math.log(4 / 3), rel=1e-5)
