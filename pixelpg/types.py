@@ -6,10 +6,12 @@ that is not live: it has a value and no weight. `first` starts an episode and re
 frame stack, so a lost Atari life is `terminated` with no `first` after it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+
+from pixelpg.errors import InputError
 
 State = dict[str, Any]  # nested dicts and lists of tensors, arrays and plain values
 
@@ -33,6 +35,8 @@ class Episode(NamedTuple):
     team_scores: dict[str, float]
     length: int
     truncated: bool
+    shaped: float | None = None  # the return above the wrappers, where they change rewards
+    info: Mapping[str, float] = {}  # the numbers that `env.info` names, and `is_success`
 
 
 class TimeStep(NamedTuple):
@@ -67,5 +71,9 @@ class Envs(Protocol):
     def restore(self, snapshot: list[State]) -> TimeStep | None:
         """Return to a snapshot and give its rows, or None if that didn't work."""
         return None
+
+    def call(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+        """Call a method of each environment, through its wrappers, and return the results."""
+        raise InputError(f"these environments can't be reached to call {method!r}.")
 
     def close(self) -> None: ...

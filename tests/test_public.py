@@ -64,7 +64,7 @@ KEYS = {
     "dqn": "replay batch replay_ratio warmup epsilon target_every double dueling n_step loss",
     "": "version algo steps stop_at seed device workers threads checkpoint_every keep_checkpoints "
     "sharing teams learner",
-    "env": "id kwargs count backend frame_skip max_steps from_pixels timeout",
+    "env": "id kwargs wrappers info count backend frame_skip max_steps from_pixels timeout",
     "frames": "size crop grey stack layout range",
     "neighbours": "graph observations fingerprints rewards discount",
     "gpu": "graphs precision",

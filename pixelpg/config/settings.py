@@ -9,6 +9,7 @@ from pixelpg.config.setting_types import (
     Count,
     Crop,
     Fraction,
+    Listed,
     NameOrPath,
     Names,
     Range,
@@ -34,6 +35,10 @@ class EnvSettings(Section):
     """A Gymnasium or PettingZoo id, `package.module:name` or `path/file.py:name`."""
     kwargs: dict[str, Any] = {}
     """Arguments for the environment."""
+    wrappers: Annotated[tuple[str | dict[str, Any], ...], Listed] = ()
+    """Import paths of wrappers, innermost first, or tables with an `id` and its arguments."""
+    info: Names = ()
+    """Numbers in an episode's last `info` whose means are logged. `is_success` always is."""
     count: Annotated[Count, Field(le=16_384)] = 16
     """Environments that each worker steps side by side."""
     backend: Annotated[Literal["auto", "serial", "process", "ale"], AnyCase] = "auto"

@@ -20,7 +20,7 @@ from pixelpg.envs.rows import join, share_of
 from pixelpg.envs.runner import EnvRunner, EpisodeRules, all_or_none
 from pixelpg.errors import RunError
 from pixelpg.lifetime import describe_exit, exit_with_parent
-from pixelpg.types import Decision, State, TimeStep
+from pixelpg.types import Decision, Envs, State, TimeStep
 
 CLOSE_SECONDS = 3.0
 START_SECONDS = 10.0  # for each interpreter, on top of `env.timeout`
@@ -58,7 +58,7 @@ def _serve(pipe: Connection) -> None:
         runner.close()
 
 
-class ProcessEnvs:
+class ProcessEnvs(Envs):
     def __init__(self, factory: EnvFactory, rules: EpisodeRules, count: int) -> None:
         self.count, self._timeout, self._steps = count, factory.settings.timeout, 0
         self._pipes: list[Any] = []

@@ -11,7 +11,7 @@ from pixelpg.envs.adapters import Outcome, adapt, close_quietly
 from pixelpg.envs.rows import RowBuilder, join, share_of
 from pixelpg.errors import blame
 from pixelpg.specs import Layout
-from pixelpg.types import Decision, State, TimeStep
+from pixelpg.types import Decision, Envs, State, TimeStep
 
 # Seeds fit 31 bits, as some simulators need. Evaluation has the lower half and training the upper.
 SEED_HALF = 2**30
@@ -112,7 +112,7 @@ class EnvRunner:
         return crc
 
 
-class SerialEnvs:
+class SerialEnvs(Envs):
     def __init__(self, make: Callable[[], Any], rules: EpisodeRules, count: int) -> None:
         self.count = count
         self.runners = [EnvRunner(make, rules, index) for index in range(count)]
