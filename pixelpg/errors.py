@@ -66,8 +66,14 @@ def blame(env: object, step: int) -> Iterator[None]:
 
 
 class _Notices(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        report("warning", record.getMessage())
+        if (message := record.getMessage()) not in self._said:
+            self._said.add(message)
+            report("warning", message)
 
 
 @contextlib.contextmanager

@@ -7,8 +7,9 @@ import traceback
 import zlib
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
-from pixelpg.errors import InputError
+from pixelpg.errors import InputError, suggest
 
 
 def names_code(reference: str) -> bool:
@@ -30,6 +31,13 @@ def import_reference(reference: str) -> tuple[ModuleType, str]:
             f"can't import {location!r}: {type(error).__name__}: {error}. "
             f"{fix}, or install what it needs."
         ) from error
+
+
+def load_reference(reference: str) -> Any:
+    module, name = import_reference(reference)
+    if not hasattr(module, name):
+        raise InputError(f"{reference}: the module has no {name!r}.{suggest(name, dir(module))}")
+    return getattr(module, name)
 
 
 def _place_of(error: BaseException) -> str:

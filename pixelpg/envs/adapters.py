@@ -1,23 +1,24 @@
 """Gymnasium and PettingZoo environments behind one small interface, keyed by agent."""
 
-from collections.abc import Callable, Iterable, Mapping
-from decimal import Decimal
-from numbers import Real
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
+from pixelpg.envs.layers import find_method
+from pixelpg.envs.scoring import take_earned
+from pixelpg.envs.values import checked_flag
+from pixelpg.envs.values import checked_reward as checked_reward
 from pixelpg.errors import EnvFault, log
 from pixelpg.preprocessing.observations import MASK_KEY
 from pixelpg.specs import SOLO
 
 OLD_GYM = "That is the old Gym API: port it to Gymnasium, or wrap it with shimmy."
-MAX_REWARD = 1e15  # the square of a return must fit in a float32
 
 
 class Outcome(NamedTuple):
-    """What an environment returned, by agent. After a reset the last three are empty."""
+    """What an environment returned, by agent. After a reset there are no rewards or flags."""
 
     observations: Mapping[str, Any]
     masks: Mapping[str, Any]
@@ -25,6 +26,7 @@ class Outcome(NamedTuple):
     rewards: Mapping[str, Any] = {}
     terminated: Mapping[str, Any] = {}
     truncated: Mapping[str, Any] = {}
+    earned: Mapping[str, float] | None = None  # the game's own rewards, if wrappers may shape them
 
 
 class GymAdapter:
@@ -33,8 +35,8 @@ class GymAdapter:
     def __init__(self, env: gym.Env) -> None:
         self.env = env
         self.spaces = {SOLO: (env.observation_space, env.action_space)}
-        self._masks = _find_method(env, "action_masks")
-        self._moves = _find_method(env, "legal_moves")
+        self._masks = find_method(env, "action_masks")
+        self._moves = find_method(env, "legal_moves")
 
     def reset(self, seed: int) -> Outcome:
         observation, info = _reset(self.env, seed)
@@ -44,7 +46,7 @@ class GymAdapter:
         observation, reward, terminated, truncated, info = checked_step(self.env, actions[SOLO])
         mask = None if checked_flag(terminated, "terminated") else self._mask(info)
         values = observation, mask, info, reward, terminated, truncated
-        return Outcome(*({SOLO: value} for value in values))
+        return Outcome._make([*({SOLO: value} for value in values), take_earned(self.env)])
 
     def _mask(self, info: Any) -> Any:
         if isinstance(info, Mapping) and MASK_KEY in info:
@@ -79,7 +81,7 @@ class ParallelAdapter:
             # It left without a flag, or without the last observation that a time limit needs.
             if not truncated.get(name) or name not in observations:
                 terminated[name] = True
-        return outcome._replace(rewards=rewards, terminated=terminated, truncated=truncated)
+        return Outcome(*outcome[:3], rewards, terminated, truncated, take_earned(self.env))
 
     def _outcome(self, observations: dict[str, Any], infos: dict[str, Any]) -> Outcome:
         before, self._playing = self._playing, set(map(str, self.env.agents))
@@ -126,14 +128,6 @@ def moves_to_mask(moves: Any, space: gym.Space) -> Any:
     return array
 
 
-def _find_method(env: Any, name: str) -> Callable[[], Any] | None:
-    while env is not None:
-        if callable(method := getattr(env, name, None)):
-            return method
-        env = env.env if isinstance(env, gym.Wrapper) else None
-    return None
-
-
 def _reset(env: Any, seed: int) -> tuple[Any, Any]:
     try:
         result = env.reset(seed=seed)
@@ -143,6 +137,7 @@ def _reset(env: Any, seed: int) -> tuple[Any, Any]:
         raise EnvFault(f"`reset` takes no seed. {OLD_GYM}") from None
     if not (isinstance(result, tuple) and len(result) == 2):
         raise EnvFault(f"`reset` should return (observation, info). {OLD_GYM}")
+    take_earned(env)  # what a reset earns is no part of the score
     return result
 
 
@@ -160,27 +155,3 @@ def checked_step(env: Any, action: Any) -> tuple[Any, ...]:
             f"info. {OLD_GYM}"
         )
     return tuple(result)
-
-
-def checked_flag(value: Any, name: str) -> bool:
-    if value is True or value is False:
-        return value
-    flag = _one_value(value)
-    if flag not in (0, 1):
-        raise EnvFault(f"`{name}` should be True or False, but is {value!r:.60}")
-    return bool(flag)
-
-
-def checked_reward(value: Any) -> float:
-    if not isinstance(plain := _one_value(value), Real | Decimal):
-        raise EnvFault(f"the reward should be one number, but is {value!r:.60}")
-    reward: Any = plain  # not a float yet: a huge integer would overflow
-    if reward != reward or not -MAX_REWARD <= reward <= MAX_REWARD:
-        raise EnvFault(f"the reward is {reward}. Return a finite number within ±{MAX_REWARD:g}.")
-    return float(reward)
-
-
-def _one_value(value: Any) -> Any:
-    """The plain value in a scalar, or in an array, tensor or list with one entry."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    return _one_value(value[0]) if isinstance(value, list | tuple) and len(value) == 1 else value

@@ -7,11 +7,13 @@ import cv2
 import numpy as np
 
 from pixelpg.config.settings import EnvSettings, FrameSettings
+from pixelpg.envs.emulator import MAX_NOOPS
 from pixelpg.envs.runner import EpisodeRules
+from pixelpg.envs.scoring import episode_numbers
+from pixelpg.errors import InputError
 from pixelpg.specs import SOLO, Picture
 from pixelpg.types import Decision, Envs, Episode, Rows, TimeStep
 
-MAX_NOOPS = 30
 _PASSED_ON = (
     "game",
     "repeat_action_probability",
@@ -27,6 +29,8 @@ def fits_emulator(arguments: dict[str, Any], env: EnvSettings, frames: FrameSett
         and set(arguments) <= {*_PASSED_ON, "obs_type", "frameskip"}
         and frames.grey
         and not (frames.crop or frames.range or env.max_steps or env.from_pixels)
+        and not env.wrappers
+        and (env.frame_skip > 1 or env.kwargs.get("frameskip", 1) == 1)
         and frames.layout == "auto"
     )
 
@@ -48,6 +52,9 @@ class AtariEnvs(Envs):
         picture = team.inputs[0]
         assert isinstance(picture, Picture)
         self.count = count
+        passed = {key: arguments[key] for key in _PASSED_ON if key in arguments}
+        if passed.get("max_num_frames_per_episode", 1) in (0, None):  # a lone game's "no limit"
+            passed["max_num_frames_per_episode"] = 2**31 - 1
         self._env = AtariVectorEnv(
             num_envs=count,
             num_threads=min(threads, count),
@@ -59,9 +66,9 @@ class AtariEnvs(Envs):
             noop_max=MAX_NOOPS,
             reward_clipping=False,
             use_fire_reset=False,  # the agent must learn to serve: a user's loop won't do it
-            **{key: arguments[key] for key in _PASSED_ON if key in arguments},
+            **passed,
         )
-        self._life_loss = rules.life_loss
+        self._life_loss, self._info_keys = rules.life_loss, rules.info
         self._shape = (count, *picture.shape)
         self._mask = np.ones((count, *team.actions.mask_shape), bool)
         self._scores, self._lengths = np.zeros(count), np.zeros(count, int)
@@ -84,15 +91,22 @@ class AtariEnvs(Envs):
         episodes = []
         for index in np.flatnonzero(~self._live):
             score, length = float(self._scores[index]), int(self._lengths[index])
-            episodes.append(
-                Episode(int(index), score, {SOLO: score}, length, not terminated[index])
-            )
+            last = {key: values[index] for key, values in info.items()}
+            numbers = episode_numbers([last], self._info_keys, warn=index == 0)
+            cut = not terminated[index]
+            episodes.append(Episode(int(index), score, {SOLO: score}, length, cut, info=numbers))
             self._scores[index], self._lengths[index] = 0, 0
         if self._life_loss:
             terminated = terminated | (played & (info["lives"] < self._lives))
         self._lives = info["lives"]
         return TimeStep(
             self._rows(stacks, ~played, reward, terminated), episodes, int(played.sum())
+        )
+
+    def call(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+        raise InputError(
+            f"games in the emulator's own batch have no methods, so {method!r} can't be called. "
+            "Set env.backend=serial."
         )
 
     def close(self) -> None:

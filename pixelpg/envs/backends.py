@@ -1,5 +1,7 @@
 """Choose where a batch of environments runs, and open it."""
 
+import dataclasses
+
 from pixelpg.config.settings import FrameSettings
 from pixelpg.envs.atari import AtariEnvs, fits_emulator
 from pixelpg.envs.factory import EnvFactory, pack
@@ -32,7 +34,9 @@ def choose_backend(
         return wanted
     if atari and emulator_frames and fits_emulator(atari, factory.settings, emulator_frames):
         return "ale"
-    if wanted == "ale" and emulator_frames:
+    if wanted == "ale" and atari and factory.settings.wrappers:
+        log.warning("env.backend=ale can't apply env.wrappers, so env.backend=auto is used.")
+    elif wanted == "ale" and emulator_frames:
         raise InputError(
             "env.backend=ale needs an Atari id with grey, uncropped frames and no env.max_steps. "
             "Set env.backend=auto."
@@ -51,6 +55,7 @@ def choose_backend(
 def open_envs(
     backend: str, factory: EnvFactory, rules: EpisodeRules, count: int, threads: int = 1
 ) -> Envs:
+    rules = dataclasses.replace(rules, info=factory.settings.info)
     if backend == "ready-made":
         return VectorEnvs(factory.make(), rules)
     if backend == "ale":

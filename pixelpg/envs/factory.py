@@ -14,7 +14,9 @@ from gymnasium.vector import VectorEnv
 from pixelpg.config.settings import EnvSettings
 from pixelpg.envs import wrappers
 from pixelpg.envs.adapters import OLD_GYM, close_quietly
-from pixelpg.envs.atari import MAX_NOOPS
+from pixelpg.envs.emulator import NoopStart, WholeGames, ale_of
+from pixelpg.envs.layers import wrap
+from pixelpg.envs.scoring import keep_score
 from pixelpg.errors import InputError, PixelpgError, RunError, require, suggest
 from pixelpg.games.traffic import TRAFFIC, TrafficEnv
 from pixelpg.imports import import_reference, names_code
@@ -72,15 +74,34 @@ class EnvFactory:
             raise RunError(
                 f"making {settings.id} raised {type(error).__name__}: {error}"
             ) from error
+        try:
+            return self._dressed(env)
+        except BaseException:
+            close_quietly(env)
+            raise
+
+    def _dressed(self, env: Any) -> Any:
+        """The user's wrappers lie next to the game, and those that settings turn on lie outside."""
+        settings = self.settings
+        _check_kind(env, settings)
+        tally = keep_score(env, to_be_wrapped=bool(settings.wrappers))
+        env = wrap(env, settings.wrappers)
         if isinstance(env, gym.Env):
-            if self.atari:
-                env = wrappers.NoopStart(env, MAX_NOOPS)
+            if ale_of(env):
+                env = NoopStart(WholeGames(env) if env.has_wrapper_attr("was_real_done") else env)
             if settings.frame_skip > 1:
                 env = wrappers.FrameSkip(env, settings.frame_skip)
-            return wrappers.FromPixels(env) if settings.from_pixels else env
-        if isinstance(env, VectorEnv) and settings.from_pixels and settings.frame_skip == 1:
-            return wrappers.VectorFromPixels(env)
-        _check_other(env, settings)
+            env = wrappers.FromPixels(env) if settings.from_pixels else env
+        elif isinstance(env, VectorEnv) and settings.from_pixels and settings.frame_skip == 1:
+            env = wrappers.VectorFromPixels(env)
+        elif settings.from_pixels or settings.frame_skip > 1:
+            setting = "env.frame_skip" if settings.frame_skip > 1 else "env.from_pixels"
+            raise InputError(
+                f"{setting} doesn't work on this kind of environment. Leave it out, and wrap "
+                f"{settings.id} yourself."
+            )
+        if tally:
+            env.pixelpg_tally = tally
         return env
 
     def make_single(self, film: bool = False) -> Any:
@@ -114,7 +135,9 @@ class EnvFactory:
         if spec := _gym_spec(name):
             if self.atari:
                 _silence_emulator()
-                kwargs["frameskip"] = 1  # whatever the id says, env.frame_skip alone repeats
+                # An action is repeated in one place, and never because of the id.
+                if self.settings.frame_skip > 1 or "frameskip" not in kwargs:
+                    kwargs["frameskip"] = 1
             entry = spec.entry_point
             creator = (
                 gym.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
@@ -184,8 +207,8 @@ def _render_mode(maker: Any, every_frame: bool) -> str | None:
 def _gym_spec(name: str) -> gym.envs.registration.EnvSpec | None:
     if name not in gym.registry:
         import ale_py  # noqa: F401 (registers the Atari ids)
-    versions = [key for key in gym.registry if key == name or key.rpartition("-v")[0] == name]
-    return gym.registry[name if name in versions else max(versions)] if versions else None
+    versions = (spec for key, spec in gym.registry.items() if key.rpartition("-v")[0] == name)
+    return gym.registry.get(name) or max(versions, key=lambda s: s.version or 0, default=None)
 
 
 def _zoo_spec(name: str) -> Any:
@@ -215,7 +238,9 @@ def _borrow(env: Any) -> Any:
     )
 
 
-def _check_other(env: Any, settings: EnvSettings) -> None:
+def _check_kind(env: Any, settings: EnvSettings) -> None:
+    if isinstance(env, gym.Env):
+        return
     if hasattr(env, "agent_iter"):
         raise InputError(
             f"{settings.id} is a turn-based PettingZoo environment. Give its parallel_env instead."
@@ -228,9 +253,3 @@ def _check_other(env: Any, settings: EnvSettings) -> None:
             )
         if not isinstance(env.action_space, gym.Space):
             raise InputError(f"{settings.id} doesn't use Gymnasium's spaces. {OLD_GYM}")
-    if settings.from_pixels or settings.frame_skip > 1:
-        setting = "env.frame_skip" if settings.frame_skip > 1 else "env.from_pixels"
-        raise InputError(
-            f"{setting} doesn't work on this kind of environment. Leave it out, and wrap "
-            f"{settings.id} yourself."
-        )

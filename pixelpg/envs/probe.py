@@ -15,7 +15,9 @@ from gymnasium.vector import VectorEnv
 from pixelpg.config.settings import Config, LearnerSettings
 from pixelpg.envs import vector
 from pixelpg.envs.adapters import Game, Outcome, ParallelAdapter, adapt, close_quietly
+from pixelpg.envs.emulator import Emulator, ale_of, describe_emulator, find_batched_emulator
 from pixelpg.envs.factory import EnvFactory
+from pixelpg.envs.layers import time_limit
 from pixelpg.envs.runner import SEED_HALF
 from pixelpg.errors import InputError, blame, suggest
 from pixelpg.preprocessing.actions import ActionCodec, describe_actions
@@ -37,6 +39,7 @@ class EnvInfo:
     step_seconds: float = 0.0
     step_cpu_seconds: float = 0.0
     time_limit: int | None = None
+    emulator: Emulator | None = None  # if it is an Atari game, under any wrappers
 
 
 def probe(factory: EnvFactory) -> EnvInfo:
@@ -44,13 +47,25 @@ def probe(factory: EnvFactory) -> EnvInfo:
     try:
         if isinstance(env, VectorEnv):
             with blame(vector.WHOLE_BATCH, 0):
-                first = vector.split(env, *env.reset(seed=SEED_HALF))[0]
+                observations, infos = env.reset(seed=SEED_HALF)
+                first = _kept(vector.split(env, observations, infos)[0])
+                emulator = find_batched_emulator(env, infos)
             spaces = {SOLO: (env.single_observation_space, env.single_action_space)}
-            return EnvInfo(spaces, [_kept(first)], vector_count=env.num_envs)
+            return EnvInfo(
+                spaces,
+                [first],
+                vector_count=env.num_envs,
+                time_limit=time_limit(env),
+                emulator=emulator,
+            )
         with blame(0, 0):
             game = adapt(env)
             first = _kept(game.reset(SEED_HALF))
         later, (step_seconds, step_cpu_seconds) = _try_steps(game, first)
+        emulator = None
+        if ale_of(env):
+            with blame(0, 0):
+                emulator = describe_emulator(env, factory.settings.frame_skip)
         return EnvInfo(
             game.spaces,
             [first, *later],
@@ -59,7 +74,8 @@ def probe(factory: EnvFactory) -> EnvInfo:
             one_per_process=bool(getattr(env, "metadata", {}).get("one_per_process")),
             step_seconds=step_seconds,
             step_cpu_seconds=step_cpu_seconds,
-            time_limit=getattr(getattr(env, "spec", None), "max_episode_steps", None),
+            time_limit=time_limit(env),
+            emulator=emulator,
         )
     finally:
         close_quietly(env)

@@ -12,13 +12,14 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+import cloudpickle
 import psutil
 from loky.backend import get_context
 
 from pixelpg.envs.factory import EnvFactory, pack, unpack
 from pixelpg.envs.rows import join, share_of
 from pixelpg.envs.runner import EnvRunner, EpisodeRules, all_or_none
-from pixelpg.errors import RunError
+from pixelpg.errors import InputError, PixelpgError, RunError, printing_notices
 from pixelpg.lifetime import describe_exit, exit_with_parent
 from pixelpg.types import Decision, Envs, State, TimeStep
 
@@ -33,29 +34,45 @@ class RemoteTraceback(Exception):
 class _Failure(NamedTuple):
     message: str
     trace: str
+    kind: type[PixelpgError]
 
 
 def _serve(pipe: Connection) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)  # the trainer saves, then closes us
     exit_with_parent()
+    with printing_notices():
+        _answer_calls(pipe)
+
+
+def _answer_calls(pipe: Connection) -> None:
     runner = None
+    result: Any
     while (call := pipe.recv()) is not None:
         method, arguments = call
         try:
             if runner is None:
                 packed, rules, index = arguments
                 runner, result = EnvRunner(lambda: unpack(packed).make(), rules, index), None  # noqa: B023
+            elif method == "call":
+                result = _sendable(runner.call(*cloudpickle.loads(arguments)), "result")
             else:
                 result = getattr(runner, method)(*arguments)
-        except RunError as error:
+        except PixelpgError as error:
             cause = error.__cause__
             result = _Failure(
-                str(error), "".join(traceback.format_exception(cause)) if cause else ""
+                str(error), "".join(traceback.format_exception(cause)) if cause else "", type(error)
             )
         pipe.send(result)
     if runner:
         runner.close()
+
+
+def _sendable(value: Any, what: str) -> bytes:
+    try:
+        return cloudpickle.dumps(value)
+    except Exception as error:
+        raise InputError(f"the call's {what} can't be sent between processes: {error}") from None
 
 
 class ProcessEnvs(Envs):
@@ -96,6 +113,10 @@ class ProcessEnvs(Envs):
         replayed = self._call("restore", [(state,) for state in snapshot], 10 * self._timeout)
         return join(timesteps) if (timesteps := all_or_none(replayed)) else None
 
+    def call(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+        packed = _sendable((method, arguments, keywords), "arguments")
+        return list(map(cloudpickle.loads, self._call("call", [packed] * self.count)))
+
     def close(self) -> None:
         deadline = time.monotonic() + CLOSE_SECONDS
         for pipe in self._pipes:
@@ -114,7 +135,13 @@ class ProcessEnvs(Envs):
             with contextlib.suppress(OSError):  # a death shows when its answer is due
                 pipe.send((method, each))
         deadline = time.monotonic() + timeout
-        return [self._answer(index, deadline, timeout) for index in range(self.count)]
+        # All are read before one is raised, so that a caller may catch the error and go on.
+        answers = [self._answer(index, deadline, timeout) for index in range(self.count)]
+        for answer in answers:
+            if isinstance(answer, _Failure):
+                cause = RemoteTraceback(answer.trace) if answer.trace else None
+                raise answer.kind(answer.message) from cause
+        return answers
 
     def _answer(self, index: int, deadline: float, timeout: float) -> Any:
         where, process = f"environment {index}, step {self._steps}", self._processes[index]
@@ -124,11 +151,7 @@ class ProcessEnvs(Envs):
                     f"{where}: it gave no answer for {timeout:g} s. If it is just slow, raise "
                     "env.timeout."
                 )
-            result = self._pipes[index].recv()
+            return self._pipes[index].recv()
         except (EOFError, ConnectionError):
             process.join(CLOSE_SECONDS)
             raise RunError(f"{where}: its process {describe_exit(process.exitcode or 0)}") from None
-        if isinstance(result, _Failure):
-            cause = RemoteTraceback(result.trace) if result.trace else None
-            raise RunError(result.message) from cause
-        return result

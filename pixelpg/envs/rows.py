@@ -1,11 +1,13 @@
 """Write the episodes of one environment as rows that keep the row contract."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pixelpg.envs.adapters import Outcome, checked_flag, checked_reward
+from pixelpg.envs.adapters import Outcome
+from pixelpg.envs.scoring import episode_numbers
+from pixelpg.envs.values import checked_flag, checked_reward
 from pixelpg.preprocessing.neighbours import reward_weights
 from pixelpg.preprocessing.preprocessor import Preprocessor
 from pixelpg.specs import Layout
@@ -14,7 +16,12 @@ from pixelpg.types import Decision, Episode, Rows, TimeStep
 
 class RowBuilder:
     def __init__(
-        self, layout: Layout, index: int = 0, max_steps: int = 0, life_loss: bool = False
+        self,
+        layout: Layout,
+        index: int = 0,
+        max_steps: int = 0,
+        life_loss: bool = False,
+        info: Sequence[str] = (),
     ) -> None:
         self.preprocessor = Preprocessor(layout)
         self.acting: set[str] = set()  # empty between episodes
@@ -23,6 +30,9 @@ class RowBuilder:
         self._max_steps, self._life_loss = max_steps, life_loss
         self._weights = reward_weights(layout) if layout.share_rewards else None
         self._scores = dict.fromkeys(layout.agents, 0.0)
+        self._shaped: float | None = None
+        self._info_keys = info
+        self._infos: dict[str, Any] = {}  # each agent's last
         self._lives: dict[str, Any] = {}
         self._length = 0
 
@@ -33,6 +43,7 @@ class RowBuilder:
         self.acting = set(outcome.observations)
         self._scores = dict.fromkeys(self._scores, 0.0)
         self._length, self._lives, self.cut_short = 0, {}, False
+        self._shaped, self._infos = None, {}
         self._lost_lives(outcome.infos)
         if after is None:
             return TimeStep(teams, [], 0)
@@ -62,8 +73,12 @@ class RowBuilder:
         teams = self.preprocessor.see(kept, outcome.masks, going_on, self._share(rewards), ends)
         self.acting = going_on
         self._length += 1
-        for agent, reward in rewards.items():
-            self._scores[agent] += reward
+        self._infos |= outcome.infos
+        if outcome.earned is not None:
+            self._shaped = (self._shaped or 0.0) + sum(rewards.values()) / len(self._scores)
+        earned = rewards if outcome.earned is None else outcome.earned
+        for agent in self._scores:
+            self._scores[agent] += earned.get(agent, 0.0)
         self.cut_short = not going_on and bool(acted - terminated)
         return TimeStep(teams, [] if going_on else [self._episode()], 1)
 
@@ -86,7 +101,10 @@ class RowBuilder:
             for name, team in self._layout.teams.items()
         }
         score = sum(self._scores.values()) / len(self._scores)
-        return Episode(self._index, score, team_scores, self._length, self.cut_short)
+        info = episode_numbers(self._infos.values(), self._info_keys, warn=self._index == 0)
+        return Episode(
+            self._index, score, team_scores, self._length, self.cut_short, self._shaped, info
+        )
 
 
 def join(timesteps: list[TimeStep]) -> TimeStep:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from pixelpg.envs.adapters import Outcome, adapt, close_quietly
+from pixelpg.envs.layers import method_of
 from pixelpg.envs.rows import RowBuilder, join, share_of
 from pixelpg.errors import blame
 from pixelpg.specs import Layout
@@ -26,9 +27,10 @@ class EpisodeRules:
     autoreset: bool  # if not, an environment is idle from the end of its episode to the next reset
     max_steps: int = 0
     life_loss: bool = False
+    info: tuple[str, ...] = ()
 
     def builder(self, index: int) -> RowBuilder:
-        return RowBuilder(self.layout, index, self.max_steps, self.life_loss)
+        return RowBuilder(self.layout, index, self.max_steps, self.life_loss, self.info)
 
 
 class EnvRunner:
@@ -86,6 +88,11 @@ class EnvRunner:
         self._steps = snapshot["steps"]
         return self._latest if self._crc() == snapshot["crc"] else None
 
+    def call(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        function = method_of(self.game.env, method)
+        with blame(self._index, self._steps):
+            return function(*arguments, **keywords)
+
     def close(self) -> None:
         close_quietly(self.game.env)
 
@@ -133,6 +140,9 @@ class SerialEnvs(Envs):
         pairs = zip(self.runners, snapshot, strict=True)
         timesteps = all_or_none([runner.restore(state) for runner, state in pairs])
         return join(timesteps) if timesteps else None
+
+    def call(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+        return [runner.call(method, arguments, keywords) for runner in self.runners]
 
     def close(self) -> None:
         for runner in self.runners:

@@ -9,24 +9,29 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv, utils
 
 from pixelpg.envs.adapters import Outcome, checked_step, close_quietly, moves_to_mask
+from pixelpg.envs.layers import find_method, members_have, method_of
 from pixelpg.envs.rows import join, share_of
 from pixelpg.envs.runner import EpisodeRules
+from pixelpg.envs.scoring import SUCCESS_KEY, take_earned
+from pixelpg.envs.values import checked_reward
 from pixelpg.errors import EnvFault, blame
 from pixelpg.preprocessing.actions import ActionCodec
 from pixelpg.preprocessing.observations import MASK_KEY
 from pixelpg.specs import SOLO
-from pixelpg.types import Decision, Envs, TimeStep
+from pixelpg.types import Decision, Envs, Episode, TimeStep
 
 WHOLE_BATCH = "batch"
-INFO_KEYS = (MASK_KEY, f"_{MASK_KEY}", "lives", "_lives")
+INFO_KEYS = (MASK_KEY, "lives", SUCCESS_KEY)
 
 
-def split(env: VectorEnv, observations: Any, infos: Mapping[str, Any]) -> list[Outcome]:
+def split(
+    env: VectorEnv, observations: Any, infos: Mapping[str, Any], keys: Sequence[str] = ()
+) -> list[Outcome]:
     """Each sub-environment's observation, mask and info."""
     masks = _method_masks(env)
     outcomes = []
     for index, observation in enumerate(utils.iterate(env.observation_space, observations)):
-        info = _info_of(infos, index)
+        info = _info_of(infos, index, keys)
         mask = info.get(MASK_KEY, masks[index])
         if mask is None and isinstance(observation, Mapping):
             mask = observation.get(MASK_KEY)
@@ -50,11 +55,14 @@ class VectorEnvs(Envs):
         self._ended = np.zeros(self.count, bool)
         self._steps = 0
         self._gymnasiums_own = hasattr(env.unwrapped, "env_fns")  # Sync- or AsyncVectorEnv
+        self._members_score = members_have(env, "episode_returns")
+        self._keys = (*rules.info, *["episode"] * self._members_score)
 
     def reset(self, seeds: Sequence[int | None]) -> TimeStep:
         with blame(WHOLE_BATCH, self._steps):
             self._now = split(self._env, *self._seeded_reset([seed or 0 for seed in seeds]))
         self._ended[:] = False
+        take_earned(self._env)
         timesteps = []
         for index, (builder, seed) in enumerate(zip(self._builders, seeds, strict=True)):
             with blame(index, self._steps):
@@ -67,11 +75,12 @@ class VectorEnvs(Envs):
         self._steps += 1
         with blame(WHOLE_BATCH, self._steps):
             observations, *results, infos = checked_step(self._env, self._actions(decisions))
-            self._now = split(self._env, observations, infos)
+            self._now = split(self._env, observations, infos, self._keys)
+        earned = take_earned(self._env)
         ended = np.logical_or(results[1], results[2])
         fresh = self._ended if self._mode is AutoresetMode.NEXT_STEP else ended
         self._ended = ended
-        timesteps = [self._record(index, results, infos) for index in range(self.count)]
+        timesteps = [self._record(index, results, infos, earned) for index in range(self.count)]
 
         waiting = np.array([not (s.acting or s.cut_short) for s in self._builders])
         waiting &= self._rules.autoreset
@@ -82,6 +91,18 @@ class VectorEnvs(Envs):
             with blame(index, self._steps):
                 timesteps[index] = self._builders[index].begin(self._now[index], timesteps[index])
         return join(timesteps)
+
+    def call(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+        """A method of the members if they have it, or else of the batch, which answers once."""
+        inner: Any = self._env.unwrapped
+        if members_have(inner, method) or (
+            not (self._gymnasiums_own or find_method(self._env, method)) and hasattr(inner, "call")
+        ):
+            with blame(WHOLE_BATCH, self._steps):
+                return list(inner.call(method, *arguments, **keywords))
+        function = method_of(self._env, method)
+        with blame(WHOLE_BATCH, self._steps):
+            return [function(*arguments, **keywords)]
 
     def close(self) -> None:
         close_quietly(self._env)
@@ -101,7 +122,7 @@ class VectorEnvs(Envs):
         batch: Any = utils.create_empty_array(space, self.count)
         return utils.concatenate(space, actions, batch)
 
-    def _record(self, index: int, results: list[np.ndarray], infos: Any) -> TimeStep:
+    def _record(self, index: int, results: list[np.ndarray], infos: Any, earned: Any) -> TimeStep:
         builder, outcome = self._builders[index], self._now[index]
         if not builder.acting:
             return builder.idle()
@@ -109,11 +130,18 @@ class VectorEnvs(Envs):
             if isinstance(infos, list):
                 info, final = infos[index].get("final_info", {}), infos[index].get("final_obs")
             else:
-                info = _info_of(infos.get("final_info", {}), index)
+                info = _info_of(infos.get("final_info", {}), index, self._keys)
                 final = _entry(infos.get("final_obs"), index)
             outcome = Outcome({SOLO: final}, {SOLO: info.get(MASK_KEY)}, {SOLO: info})
+        outcome = Outcome(*outcome[:3], *({SOLO: result[index]} for result in results))
+        if earned is not None:
+            outcome = outcome._replace(earned={SOLO: earned.get(index, 0.0)})
         with blame(index, self._steps):
-            return builder.record(Outcome(*outcome[:3], *({SOLO: r[index]} for r in results)))
+            timestep = builder.record(outcome)
+            if self._members_score:
+                episodes = [_as_recorded(each, outcome.infos[SOLO]) for each in timestep.episodes]
+                timestep = timestep._replace(episodes=episodes)
+        return timestep
 
     def _restart(self, which: np.ndarray) -> None:
         if not which.any():
@@ -131,10 +159,18 @@ class VectorEnvs(Envs):
             self._now[index], self._ended[index] = outcomes[index], False
 
 
-def _info_of(infos: Any, index: int) -> dict[str, Any]:
+def _as_recorded(episode: Episode, info: Mapping[str, Any]) -> Episode:
+    """With the score of the member's own RecordEpisodeStatistics or Monitor."""
+    score = checked_reward(info.get("episode", {}).get("r", episode.score))
+    shaped = episode.score if episode.shaped is None else episode.shaped
+    return episode._replace(score=score, team_scores={SOLO: score}, shaped=shaped)
+
+
+def _info_of(infos: Any, index: int, keys: Sequence[str]) -> dict[str, Any]:
     if isinstance(infos, list):  # as the DictInfoToList wrapper gives them
         return infos[index]
-    return _entry({k: v for k, v in infos.items() if k in INFO_KEYS}, index)
+    wanted = (*INFO_KEYS, *keys)
+    return _entry({k: v for k, v in infos.items() if str(k).removeprefix("_") in wanted}, index)
 
 
 def _entry(batch: Any, index: int) -> Any:

@@ -6,7 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pixelpg.envs.adapters import checked_reward, checked_step
+from pixelpg.envs.adapters import checked_step
+from pixelpg.envs.values import checked_reward
 from pixelpg.errors import InputError, blame
 from pixelpg.preprocessing.observations import MASK_KEY
 
@@ -32,21 +33,6 @@ class FrameSkip(gym.Wrapper):
         if before is not None:
             observation = np.maximum(before, observation)
         return observation, total, terminated, truncated, info
-
-
-class NoopStart(gym.Wrapper):
-    """Waits a random number of frames, so that a deterministic game starts in many ways."""
-
-    def __init__(self, env: gym.Env, most: int) -> None:
-        super().__init__(env)
-        self._most = most
-
-    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**arguments)
-        space = self.action_space
-        for _ in range(self.np_random.integers(self._most + 1)):
-            observation, *_, info = self.env.step(np.zeros(space.shape or (), space.dtype)[()])
-        return observation, info
 
 
 class FromPixels(gym.Wrapper):

@@ -1,5 +1,6 @@
 """Score a policy on episodes that training never saw."""
 
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,12 @@ def _score(saved: SavedPolicy, evaluator: Evaluator, count: int, seed: int, gree
         env=evaluator.factory.settings.id,
         step=saved.step,
     )
+    if shaped := [episode.shaped for episode in played if episode.shaped is not None]:
+        report["shaped"] = fmean(shaped)
+    if names := sorted({name for episode in played for name in episode.info}):
+        report["info"] = Report(
+            {name: fmean(e.info[name] for e in played if name in e.info) for name in names}
+        )
     if reference := reference_for(evaluator.factory):
         report["human_normalized"] = {
             "value": reference.normalize(report.mean),

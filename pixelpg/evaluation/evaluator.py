@@ -40,8 +40,9 @@ class Evaluator:
             raise InputError(f"--max-steps should be a whole number from 1 up, not {max_steps!r}.")
         self.factory, self.env_info = factory, probe(factory)
         check_fit(layout, self.env_info, factory.settings.id)
-        default = self.env_info.time_limit or (ATARI_MAX_STEPS if factory.atari else MAX_STEPS)
-        self.rules = EpisodeRules(layout, autoreset=False, max_steps=max_steps or default)
+        usual = ATARI_MAX_STEPS if self.env_info.emulator else MAX_STEPS
+        max_steps = max_steps or max(self.env_info.time_limit or 0, usual)
+        self.rules = EpisodeRules(layout, False, max_steps, info=factory.settings.info)
 
     @contextlib.contextmanager
     def opened(self, count: int) -> Iterator[Envs]:

@@ -3,7 +3,7 @@
 import contextlib
 import time
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -143,6 +143,10 @@ class Collector:
             rollout.inputs.carry[-1] = state["carry"][name]
         self._started = True
         return True
+
+    def call(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+        """Call a method of each environment, between collections."""
+        return [x for group in self._groups for x in group.envs.call(method, arguments, keywords)]
 
     def close(self) -> None:
         if self._threads:

@@ -111,3 +111,23 @@ class Counter(gym.Env):
         ended, terminates = self._time == self.length(self._episode), self.terminates(self._episode)
         observation = np.array([self._episode, self._time, action], np.float32)
         return observation, self._time, ended and terminates, ended and not terminates, {}
+
+
+class Stairs(gym.Env):
+    """Three steps, each of which pays the level."""
+
+    observation_space, action_space = gym.spaces.Box(0, 3, (1,)), gym.spaces.Discrete(2)
+    level = 1
+
+    def set_level(self, level):
+        self.level = level
+        return level
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        info = {"hits": 2 * self.time, "is_success": np.bool_(self.time == 3), "name": "stairs"}
+        return np.float32([self.time]), self.level, self.time == 3, False, info
