@@ -1,10 +1,15 @@
 from .agent import Agent as Agent
 from .agent import load as load
+from .datasets.collect import collect as collect
 from .errors import InputError as InputError
 from .errors import PixelpgError as PixelpgError
 from .errors import RunError as RunError
+from .evaluation.compare import compare as compare
 from .evaluation.evaluate import Report as Report
 from .evaluation.evaluate import evaluate as evaluate
+from .evaluation.plot import plot as plot
+from .evaluation.predict import predict as predict
+from .exporting.write import export as export
 from .maths.returns import discounted_returns as discounted_returns
 from .recording.record import record as record
 from .training.api import Run as Run

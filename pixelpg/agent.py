@@ -1,16 +1,23 @@
 """A trained policy, for use in the caller's own loop."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pixelpg.errors import InputError
 from pixelpg.nets.actor import Actor
 from pixelpg.preprocessing.preprocessor import Preprocessor
+from pixelpg.preprocessing.scales import ScaleCheck
 from pixelpg.specs import SOLO
 from pixelpg.storage.policies import SavedPolicy, load_policy
 from pixelpg.storage.runs import PathLike
+
+
+class Prediction(NamedTuple):
+    action: Any
+    probabilities: Any  # an array for one discrete choice, a list of them for several, else None
+    value: float  # the discounted return that the critic expects, or the best legal Q
 
 
 class Agent:
@@ -18,7 +25,7 @@ class Agent:
 
     def __init__(self, saved: SavedPolicy, seed: int | None = None) -> None:
         self._layout = saved.layout
-        self._preprocessor = Preprocessor(saved.layout)
+        self._preprocessor, self._scales = Preprocessor(saved.layout), ScaleCheck(saved.layout)
         self._rng = np.random.default_rng(seed)
         self._actors = {
             name: Actor(policy, len(policy.team.agents)) for name, policy in saved.policies.items()
@@ -46,15 +53,35 @@ class Agent:
             keys[name]: action for name, action in self._act(observations, masks, greedy).items()
         }
 
+    def predict(self, observation: Any, mask: Any = None, greedy: bool = True) -> Any:
+        """Decide as `act` does, and give the `action`, its `probabilities` and the `value`.
+
+        It counts as a step of the episode, so call it in place of `act`, and not as well.
+        """
+        action = self.act(observation, mask, greedy)
+        if not self._layout.multi_agent:
+            return self._explain(SOLO, action)
+        return {key: self._explain(str(key), each) for key, each in action.items()}
+
     def _act(
         self, observations: dict[str, Any], masks: dict[str, Any], greedy: bool
     ) -> dict[str, Any]:
+        self._scales.see(observations)
         rows = self._preprocessor.see(observations, masks, observations.keys())
         decisions = {}
         for name, actor in self._actors.items():
             noise = actor.policy.draw_noise(self._rng, len(rows[name].first))
             decisions[name] = actor.decide(*rows[name][:3], None if greedy else noise)
         return self._preprocessor.decide(decisions, observations.keys())
+
+    def _explain(self, agent: str, action: Any) -> Prediction:
+        actor = next(a for a in self._actors.values() if agent in a.policy.team.agents)
+        team, acted = actor.policy.team, actor.acted
+        member = team.agents.index(agent)
+        chances = acted.distribution.log_probs[0, member].exp().numpy()
+        rows = [row[:size] for row, size in zip(chances, team.actions.choices, strict=True)]
+        probabilities = rows[0] if len(rows) == 1 else rows or None
+        return Prediction(action, probabilities, float(acted.value[0, member]))
 
 
 def load(run: PathLike, *, seed: int | None = None, trust: bool = False) -> Agent:

@@ -21,15 +21,21 @@ from tools.checks import settings_docs
 CLASSES = "Agent InputError OnlineAgent PixelpgError Report Run RunError"
 CALLS = {
     "OnlineAgent": "observation_space action_space algo seed config",
+    "collect": "run out * env episodes seed max_steps trust",
+    "compare": "runs",
+    "export": "run out * trust",
+    "plot": "runs out x",
+    "predict": "run images allow_truncated trust",
     "discounted_returns": "rewards gamma normalize",
     "evaluate": "run * env episodes seed greedy max_steps all_checkpoints dataset trust",
     "load": "run * seed trust",
     "record": "run out * env episodes seed greedy max_steps overlay grid before_after trust",
     "resume": "run * steps env device workers trust progress algo",
     "train": "env algo * preset config steps stop_at seed device workers checkpoint_every out "
-    "progress",
+    "progress start_from",
     "Agent.reset": "",
     "Agent.act": "observation mask greedy",
+    "Agent.predict": "observation mask greedy",
     "OnlineAgent.act": "observation mask",
     "OnlineAgent.observe": "reward terminated truncated final_observation",
     "OnlineAgent.learn": "",
@@ -38,7 +44,7 @@ CALLS = {
 }
 FLAGS = {
     "train": "env --algo --preset --config --set --steps --stop-at --seed --device --workers "
-    "--checkpoint-every --out",
+    "--checkpoint-every --out --from",
     "resume": "run --steps --env --device --workers --trust --algo",
     "check": "env --set --out",
     "eval": "run --env --episodes --seed --greedy --max-steps --json --all-checkpoints --dataset "

@@ -132,9 +132,9 @@ def export(
     trust: options.Trust = False,
 ) -> None:
     """Write one ONNX file that goes from raw observation to action."""
-    from pixelpg.exporting.write import export
+    from pixelpg.exporting.write import write_model
 
-    exported = export(run, out, trust)
+    exported = write_model(run, out, trust)
     _wrote(exported.path, f", checked against the agent (largest gap {exported.gap:.1g})")
     for name, kind in exported.inputs.items():
         print(f"  input   {name}: {kind}")

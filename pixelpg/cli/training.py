@@ -50,6 +50,10 @@ def train(
         str | None, Option(metavar="STEPS", help="Steps between checkpoints.")
     ] = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="A new folder for the run.")] = None,
+    start_from: Annotated[
+        Path | None,
+        Option("--from", metavar="RUN", help="Start with this run's policy and preprocessing."),
+    ] = None,
 ) -> None:
     """Train an agent and write a run folder."""
     settings = merge(read_file(config) if config else {}, parse_assignments(assignments or ()))

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pixelpg.config.settings import Config
-from pixelpg.errors import log, printable
+from pixelpg.errors import InputError, log, printable
 from pixelpg.storage.runs import PathLike, RunFolder
 
 # Besides the seed and the environment, those that change where or how fast, but not what is learnt.
@@ -43,8 +44,13 @@ class Group:
     runs: list[History]
 
 
-def read_histories(runs: Iterable[PathLike]) -> list[History]:
-    folders = {folder.path.resolve(): folder for folder in map(RunFolder.existing, runs)}
+def read_histories(runs: PathLike | Iterable[PathLike]) -> list[History]:
+    """The folder that `--seeds` wrote stands for its runs."""
+    given = [runs] if isinstance(runs, str | os.PathLike) else list(runs)
+    if not given:
+        raise InputError("there are no runs in the list. Give one at least.")
+    paths = [path for run in given for path in RunFolder(run).seeds() or [Path(run)]]
+    folders = {folder.path.resolve(): folder for folder in map(RunFolder.existing, paths)}
     return [_read(folder) for folder in folders.values()]
 
 

@@ -45,6 +45,7 @@ class TeamGraph(nn.Module):
         self._masked = team.masked and bool(legal.size)
         self._older = [_older_shape(spec) for spec in team.inputs]
         self._state_size = sum(map(math.prod, self._older)) + policy.carry_size
+        self.stacks_only = self._state_size > 0 == policy.carry_size
         leaves = dict(action_leaves(team.actions))
         self._leaves = list(leaves.values())
         self.ports = [

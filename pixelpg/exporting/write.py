@@ -15,6 +15,7 @@ from pixelpg import __version__
 from pixelpg.errors import InputError, RunError, require
 from pixelpg.exporting.check import check_against_agent
 from pixelpg.exporting.graph import AgentGraph
+from pixelpg.exporting.optional import default_to_zeros
 from pixelpg.nets.policy import Policy
 from pixelpg.storage.files import write_atomically
 from pixelpg.storage.outputs import checked_file
@@ -31,7 +32,12 @@ class Exported(NamedTuple):
     gap: float  # the largest from the agent, in a probability or a continuous mean
 
 
-def export(run: PathLike, out: PathLike, trust: bool = False) -> Exported:
+def export(run: PathLike, out: PathLike, *, trust: bool = False) -> Path:
+    """Write one ONNX file that goes from raw observation to action."""
+    return write_model(run, out, trust).path
+
+
+def write_model(run: PathLike, out: PathLike, trust: bool) -> Exported:
     path = checked_file(out, (".onnx",))
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     onnx, runtime, _ = (require(name, "export") for name in ("onnx", "onnxruntime", "onnxscript"))
@@ -44,6 +50,9 @@ def export(run: PathLike, out: PathLike, trust: bool = False) -> Exported:
         )
     graph = AgentGraph({name: _acting_alone(each) for name, each in saved.policies.items()}).eval()
     model = _convert(graph)
+    optional = [team for team in graph.teams if team.stacks_only]
+    for team in optional:
+        default_to_zeros(model, team.ports[-1].name, team.ports[-1].shape, team.ports[0].name)
     session = runtime.InferenceSession(model.SerializeToString(), None, ["CPUExecutionProvider"])
     gap = check_against_agent(session, graph)
     details = [team.outputs[-1] for team in graph.teams]
@@ -61,6 +70,8 @@ def export(run: PathLike, out: PathLike, trust: bool = False) -> Exported:
         for team in graph.teams
         for port in team.ports
     }
+    for team in optional:
+        inputs[team.ports[-1].name] += ", zeros if left out"
     return Exported(path, inputs, [each.name for each in model.graph.output], gap)
 
 

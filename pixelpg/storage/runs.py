@@ -43,6 +43,14 @@ class RunFolder:
         return folder
 
     @classmethod
+    def around(cls, path: PathLike) -> "RunFolder":
+        """The folder itself, or the one that holds this policy file or checkpoint."""
+        given = Path(path).expanduser()
+        if given.is_dir():
+            return cls(given)
+        return cls(given.parent.parent if given.parent.name == "checkpoints" else given.parent)
+
+    @classmethod
     def fresh(cls, config: Config) -> "RunFolder":
         """Make the first free folder under `runs/`. Runs started together each get their own."""
         env, algo = (
@@ -67,6 +75,14 @@ class RunFolder:
             if os.path.lexists(path) and not (path.is_file() or path.is_dir()):  # a pipe would hang
                 raise InputError(f"{path} is neither a file nor a folder. Remove it.")
         return path
+
+    def for_seed(self, seed: int) -> Path:
+        return self.path / f"seed-{seed}"
+
+    def seeds(self) -> list[Path]:
+        """The runs in a folder that `--seeds` wrote."""
+        found = [] if self.inside(CONFIG).exists() else self.path.glob(f"seed-*/{CONFIG}")
+        return sorted((path.parent for path in found), key=lambda run: (len(run.name), run.name))
 
     def check_unused(self) -> None:
         with usable(self.path):

@@ -29,17 +29,25 @@ def train(
     checkpoint_every: int | None = None,
     out: PathLike | None = None,
     progress: bool = True,
+    start_from: PathLike | None = None,
 ) -> Run:
     """Train an agent and write a run folder.
 
     `env` is an id, an import path, a function that makes the environment, or an environment.
     `algo` is a learner's name, import path or class.
     `config` is a TOML file or a dict of settings, with nested or dotted keys.
+    `start_from` is a run or policy file whose weights, network and preprocessing this one takes.
     On Ctrl-C the run is saved, and then KeyboardInterrupt is raised.
     """
     flags = {"algo": algo and name_of(algo), "steps": steps, "stop_at": stop_at, "seed": seed}
     flags |= {"device": device, "workers": workers, "checkpoint_every": checkpoint_every}
     settings = user_layer(preset, config, flags)
+    if start_from is not None or any(team.load for team in validate(settings).teams.values()):
+        from pixelpg.training import inheriting  # here, as it loads torch
+
+        if start_from is not None:
+            settings, env = inheriting.start_from(start_from, settings, env)
+        settings = inheriting.with_loaded_settings(settings)
     job = Job(settings, env, None if out is None else Path(out), algo, progress=progress)
     return _run(job, validate(settings), workers)
 

@@ -1,17 +1,21 @@
 """Make the networks with which a run starts."""
 
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 import torch
 
 from pixelpg.config.settings import Config, TeamSettings
-from pixelpg.errors import InputError
+from pixelpg.errors import InputError, log
 from pixelpg.nets.policy import Design, Policy, make_policy
 from pixelpg.nets.resnet import ResNet18
-from pixelpg.specs import Team
-from pixelpg.storage.policies import load_policy
+from pixelpg.preprocessing.observations import label
+from pixelpg.specs import Input, Team
+from pixelpg.training.inheriting import load_start, mismatch
 from pixelpg.training.plan import Plan
+
+HEAD = ("action_head.", "log_std", "value_head.", "value_scale.")
 
 
 def new_policies(plan: Plan) -> dict[str, Policy]:
@@ -61,17 +65,48 @@ def _fresh(plan: Plan, name: str, team: Team) -> Policy:
 
 
 def _loaded(config: Config, name: str, team: Team) -> Policy:
-    own = config.teams[name]
-    saved = load_policy(own.load, trust=config.for_team(name).model.encoder)
+    own, model = config.teams[name], config.for_team(name).model
+    saved = load_start(own.load, model.encoder)
     if name not in saved.policies and len(saved.policies) > 1:
         raise InputError(f"{own.load} has no team {name!r}; its teams are {list(saved.policies)}.")
     policy = saved.policies.get(name) or next(iter(saved.policies.values()))
-    if (policy.team.actor_inputs, policy.team.actions) != (team.actor_inputs, team.actions):
-        raise InputError(
-            f"the policy in {own.load} has other observations or actions than team {name!r}. "
-            "Use the same environment, frames and neighbours settings."
+    _check_inputs(policy.team.actor_inputs, team.actor_inputs, own.load, name)
+    stale: tuple[str, ...] = ()
+    if policy.team.actions != team.actions:
+        if own.frozen:
+            raise InputError(
+                f"the policy in {own.load} has other actions than team {name!r}, which is frozen "
+                "and can't learn them. Use the same environment."
+            )
+        stale = HEAD
+        log.warning(
+            f"the policy in {own.load} has other actions, so its encoder and hidden layers are "
+            "kept, and a new head starts from scratch."
         )
-    if policy.team.inputs != team.inputs:
-        return policy.refitted(team)
-    policy.team = team
-    return policy
+    if policy.team.inputs[len(team.actor_inputs) :] != team.inputs[len(team.actor_inputs) :]:
+        policy = policy.refitted(team.model_copy(update={"actions": policy.team.actions}))
+    freed = policy.design.model.model_copy(update={"freeze_encoder": model.freeze_encoder})
+    started = make_policy(team, policy.design.model_copy(update={"model": freed}))
+    kept = {key: x for key, x in policy.state_dict().items() if not key.startswith(stale)}
+    started.load_state_dict(kept, strict=False)
+    return started
+
+
+def _check_inputs(had: Sequence[Input], now: Sequence[Input], run: str, team: str) -> None:
+    """A picture may come in another size or range, since the network sees it resized and scaled."""
+    places = [[(spec.kind, spec.path) for spec in inputs] for inputs in (had, now)]
+    for old, new in zip(had, now, strict=True) if places[0] == places[1] else ():
+        for key in ("size", "crop", "grey", "stack"):
+            if getattr(old, key, None) != getattr(new, key, None):
+                ours, theirs = getattr(new, key), getattr(old, key)
+                raise InputError(mismatch(f"frames.{key}", ours, theirs, run))
+    if places[0] != places[1] or [spec.shape for spec in had] != [spec.shape for spec in now]:
+        raise InputError(
+            f"the policy in {run} has other observations than team {team!r}: it takes "
+            f"{_described(had)}, and here there is {_described(now)}. Use the same environment, "
+            "wrappers, frames and neighbours settings."
+        )
+
+
+def _described(inputs: Sequence[Input]) -> str:
+    return " and ".join(f"{label(spec.path)} as a {spec.kind} {spec.shape}" for spec in inputs)

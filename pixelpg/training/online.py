@@ -19,6 +19,7 @@ from pixelpg.envs.adapters import Outcome, checked_flag, checked_reward
 from pixelpg.envs.factory import EnvFactory, name_of
 from pixelpg.envs.probe import EnvInfo
 from pixelpg.errors import InputError, log
+from pixelpg.from_python import from_python
 from pixelpg.nets.policy import Policy
 from pixelpg.preprocessing.observations import MASK_KEY
 from pixelpg.specs import SOLO
@@ -27,6 +28,7 @@ from pixelpg.storage.policies import SavedPolicy
 from pixelpg.storage.runs import METRICS, PathLike, RunFolder
 from pixelpg.storage.trust import algo_for
 from pixelpg.training.build import new_policies
+from pixelpg.training.inheriting import with_loaded_settings
 from pixelpg.training.online_collector import OnlineCollector
 from pixelpg.training.plan import Plan, has_pictures, plan_for
 from pixelpg.training.resuming import read_run
@@ -40,6 +42,7 @@ class OnlineAgent:
     """Call `act`, `observe` and `learn` in turn. It uses the learners and defaults of `train`,
     and gathers from one environment what `train` would from `env.count` of them."""
 
+    @from_python
     def __init__(
         self,
         observation_space: Space,
@@ -50,6 +53,7 @@ class OnlineAgent:
     ) -> None:
         flags = {"algo": algo and name_of(algo), "seed": seed}
         user = merge({"env": {"id": ""}}, user_layer(None, config, flags))
+        user = with_loaded_settings(user)
         asked, env_info = validate(user), EnvInfo({SOLO: (observation_space, action_space)})
         factory = EnvFactory(asked.env, given=_no_environment)
         plan = plan_for(user, find_learner(asked.algo, algo), factory, env_info)
@@ -58,6 +62,7 @@ class OnlineAgent:
         self._start(plan, new_policies(plan), 1.0 if "steps" in user else OPEN_ENDED_PROGRESS)
 
     @classmethod
+    @from_python
     def resume(cls, run: PathLike, *, algo: str | type | None = None, trust: bool = False) -> Self:
         """Go on from `save`, with the optimiser and schedules as they were, in a new episode."""
         folder = RunFolder.existing(run)
@@ -133,6 +138,7 @@ class OnlineAgent:
         self._log.append(line | {"seconds": round(time.monotonic() - self._started, 3)})
         return dict(self._log[-1])
 
+    @from_python
     def save(self, run: PathLike) -> None:
         """Write a run folder that `OnlineAgent.resume`, `load` and the commands read."""
         folder, plan = RunFolder(run), self._trainer.plan

@@ -8,6 +8,7 @@ import pytest
 import torch
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.wrappers import MaxAndSkipObservation
+from PIL import Image
 
 import pixelpg
 from pixelpg.exporting import write
@@ -17,13 +18,13 @@ from pixelpg.preprocessing.preprocessor import Preprocessor
 from pixelpg.specs import Picture
 from pixelpg.storage.policies import load_policy
 from tests.algorithms.team_games import Signal
-from tests.toy_games import Cockpit, corner
+from tests.toy_games import Cockpit, Corners, corner
 from tools.examples import score_onnx
 
 
 @pytest.fixture(scope="module")
 def pong_file(pong, tmp_path_factory):
-    return write.export(pong, tmp_path_factory.mktemp("onnx") / "pong.onnx").path
+    return pixelpg.export(pong, tmp_path_factory.mktemp("onnx") / "pong.onnx")
 
 
 def opened(path):
@@ -49,7 +50,7 @@ def test_a_plain_policy_goes_from_a_batch_of_frames_to_actions(cli, corners, tmp
 
 
 def test_mask_stack_and_memory_are_explicit(cockpit, tmp_path):
-    session = opened(write.export(cockpit, tmp_path / "a.onnx").path)
+    session = opened(pixelpg.export(cockpit, tmp_path / "a.onnx"))
     env, agent, ended = Cockpit(), pixelpg.load(cockpit), False
     observation, info = env.reset(seed=0)
     state = np.zeros((1, session.get_inputs()[-1].shape[1]), np.float32)
@@ -76,7 +77,7 @@ def test_teams_share_one_file_that_is_refused_if_it_differs(teams, tmp_path, mon
     assert not list(tmp_path.iterdir())
 
     monkeypatch.setattr(write, "_convert", lambda graph: models[0])
-    session = opened(write.export(teams, tmp_path / "a.onnx").path)
+    session = opened(pixelpg.export(teams, tmp_path / "a.onnx"))
     seen, _ = Signal().reset(seed=0)
     results = run_model(session, {f"{a[:-2]}.observation": seen[a][None] for a in seen})
     for agent, action in pixelpg.load(teams).act(seen, greedy=True).items():
@@ -132,3 +133,19 @@ def test_exported_preprocessing_is_within_one_level_of_the_agents(changes):
     source = source.astype(spec.source_dtype)
     exported = PicturePreparer(spec)(torch.from_numpy(source)[None])[0].numpy()
     assert np.abs(exported - frames.prepare(spec, source)).max() <= 1
+
+
+def test_a_policy_that_stacks_frames_can_be_fed_one_observation_alone(train, cli, tmp_path):
+    run = train(Corners, 1024, {"frames.stack": 2})
+    session, agent = opened(pixelpg.export(run, tmp_path / "a.onnx")), pixelpg.load(run)
+    feed = {"observation": np.stack([corner(lit) for lit in range(4)])}
+    zeros = np.zeros((4, session.get_inputs()[-1].shape[1]), np.float32)
+    alone, starting = session.run(None, feed), session.run(None, feed | {"state": zeros})
+    assert all(map(np.array_equal, alone, starting))
+    for lit in range(4):
+        agent.reset()
+        expected = agent.predict(corner(lit))
+        Image.fromarray(corner(lit)).save(tmp_path / "frame.png")
+        (predicted,) = pixelpg.predict(run, [tmp_path / "frame.png"])
+        assert alone[0][lit] == predicted["action"] == expected.action == lit
+        assert predicted["probabilities"] == pytest.approx(expected.probabilities)

@@ -124,8 +124,8 @@ def test_a_team_is_loaded_and_frozen_while_another_learns(tmp_path):
 
 def test_a_team_that_does_not_fit_its_earlier_run_is_refused(tmp_path):
     earlier = train(together("red_0"), tmp_path / "earlier").path
-    with pytest.raises(pixelpg.InputError, match="other observations or actions"):
-        train(COLOURS, tmp_path / "run", teams={"blue": {"load": earlier}})
+    with pytest.raises(pixelpg.InputError, match="other actions than team"):
+        train(COLOURS, tmp_path / "run", teams={"blue": {"load": earlier, "frozen": True}})
     with pytest.raises(pixelpg.InputError, match="frozen=true"):
         train(COLOURS, tmp_path / "run", "dqn", teams={"red": {"load": earlier}})
     run = train(COLOURS, tmp_path / "run", "dqn", teams={"red": {"load": earlier, "frozen": True}})

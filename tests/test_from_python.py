@@ -1,0 +1,79 @@
+"""The functions do what the commands do, and speak of arguments where those speak of flags."""
+
+import json
+import pickle
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import pixelpg
+from pixelpg.from_python import reworded
+from tests.algorithms.team_games import Signal
+from tests.toy_games import Cockpit, Corners, corner
+
+
+def test_each_function_gives_what_its_command_does(corners, cli, tmp_path):
+    Image.fromarray(corner(3)).save(image := tmp_path / "frame.png")
+    assert pixelpg.compare(corners) == json.loads(cli("compare", corners, "--json")[1])
+    printed = json.loads(cli("predict", corners, image, "--json")[1])
+    assert pixelpg.predict(corners, [image]) == printed and printed[0]["action"] == 3
+    assert pixelpg.plot(corners, tmp_path / "curve.png") == tmp_path / "curve.png"
+    pixelpg.collect(corners, tmp_path / "logs", env=Corners, episodes=3)
+    assert pixelpg.evaluate(corners, dataset=tmp_path / "logs").episodes == 3
+    assert pickle.loads(pickle.dumps(pixelpg.plot)) is pixelpg.plot
+
+
+def test_a_prediction_has_the_action_its_probabilities_and_the_value(corners):
+    agent = pixelpg.load(corners)
+    for lit in range(4):
+        agent.reset()
+        action, probabilities, value = agent.predict(corner(lit))
+        assert action == probabilities.argmax() == lit
+        assert (
+            probabilities.sum() == pytest.approx(1) and 0.2 < value < 0.7
+        )  # a right call pays 0.5
+    assert agent.predict(corner(0), mask=[0, 1, 1, 1]).probabilities[0] == 0
+
+
+def test_predictions_follow_the_stack_and_memory_as_actions_do(cockpit, teams):
+    env, acting, predicting = Cockpit(), pixelpg.load(cockpit), pixelpg.load(cockpit)
+    observation, info = env.reset(seed=0)
+    for _ in range(4):
+        action = acting.act(observation, info["action_mask"], greedy=True)
+        prediction = predicting.predict(observation, info["action_mask"])
+        assert np.array_equal(prediction.action["throttle"], action["throttle"])
+        observation, *_, info = env.step(action)
+    seen, _ = Signal().reset(seed=0)
+    predictions = pixelpg.load(teams).predict(seen)
+    for name, action in pixelpg.load(teams).act(seen, greedy=True).items():
+        assert np.array_equal(predictions[name].action, action)
+
+
+def test_errors_and_notices_name_arguments(corners, cli, tmp_path, caplog):
+    for call, words in [
+        (lambda: pixelpg.evaluate(corners, env=Corners, max_steps=0), "`max_steps` should be"),
+        (lambda: pixelpg.train("CartPole-v1", out=corners), "another `out`, .* `pixelpg.resume`"),
+        (lambda: pixelpg.train("CartPole-v1", device="cuda:99"), 'Use device="auto"'),
+        (lambda: pixelpg.plot(corners, tmp_path / "a.png", x="days"), "`x` should be"),
+        (lambda: pixelpg.resume(corners, env=Corners, steps=5), "`steps` is the total"),
+    ]:
+        with pytest.raises(pixelpg.InputError, match=words) as caught:
+            call()
+        assert " --" not in str(caught.value)
+    pixelpg.evaluate(corners, env=Corners, episodes=1)
+    assert "Raise `episodes`." in caplog.text
+    assert "another --out" in cli("train", "CartPole-v1", "--out", corners)[2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "there is no run at runs/a --out/b.",
+        "unknown environment 'my --env game'.",
+        "it raised ValueError: pass --headless.",
+        "start a new one: pixelpg train --config run/config.toml",
+    ],
+)
+def test_a_users_text_and_whole_commands_stay_as_they_are(text):
+    assert reworded(text) == text

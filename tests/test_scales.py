@@ -1,0 +1,39 @@
+"""A policy that is given its pictures on another scale says so."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import pixelpg
+from tests.toy_games import Corners, corner
+
+
+class FloatCorners(Corners):
+    observation_space = spaces.Box(0, 1, (24, 32, 3), np.float32)
+
+    def _deal(self):
+        return super()._deal().astype(np.float32) / 255
+
+
+@pytest.fixture(scope="module")
+def floats(train):
+    return train(FloatCorners, 128)
+
+
+def test_an_agent_refuses_pictures_on_another_scale(floats, corners, caplog):
+    agent, picture = pixelpg.load(floats), corner(1)
+    for same in (picture / 255, (picture > 99).astype(np.uint8), np.zeros_like(picture)):
+        agent.act(same)
+    assert not caplog.text
+    for wrong in (picture, picture.astype(np.float32)):
+        with pytest.raises(pixelpg.InputError, match=r"to 250, but .* float32 from 0 to 1"):
+            agent.act(wrong)
+    with pytest.raises(pixelpg.InputError, match="uint8 from 0 to 255"):
+        pixelpg.load(corners).act((picture > 99).astype(np.float32))
+
+
+def test_a_scale_that_may_be_another_gets_one_notice(floats, caplog):
+    agent = pixelpg.load(floats)
+    for _ in range(2):
+        agent.act(corner(1) / 127.5 - 1)
+    assert caplog.text.count("Scale it as it was in training") == 1
