@@ -1,14 +1,14 @@
 """Estimate a policy's score from a dataset, and say when the dataset can't support that."""
 
+import contextlib
 import math
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from pixelpg.datasets.files import list_episodes
-from pixelpg.datasets.likelihood import check_solo
-from pixelpg.datasets.replay import Replayed, Replayer
+from pixelpg.datasets.logs import Logs
+from pixelpg.datasets.origin import check_solo
+from pixelpg.datasets.replay import CHUNK, replay
 from pixelpg.errors import InputError, log
 from pixelpg.maths import importance
 from pixelpg.specs import SOLO
@@ -32,42 +32,44 @@ def estimate_from_logs(
             "no logged action matches a greedy continuous one, so it has no estimate. "
             "Leave --greedy out."
         )
-    paths = list_episodes(Path(dataset).expanduser())[:most]
-    replayer, episodes = Replayer(saved, greedy), []
-    with progress("Episodes", len(paths)) as advance:
-        for path in paths:
-            episodes.append(replayer.replay(path))
-            advance()
-    likelihood = float(np.concatenate([each.sampling for each in episodes]).mean())
-    agreement = float(np.exp(np.concatenate([each.greedy for each in episodes])).mean())
+    with contextlib.closing(Logs(dataset, saved.layout, saved.env, most)) as logs:
+        sampling, likeliest, uncovered = np.zeros((3, len(logs)))
+        with progress("Replaying", math.ceil(len(logs) / CHUNK)) as advance:
+            for rows, distribution, *_ in replay(saved.policies[SOLO], logs, advance):
+                action, best = logs.steps.action[rows], distribution.greedy()
+                sampling[rows] = logs.actions.log_probability(action, distribution)
+                likeliest[rows] = logs.actions.log_probability(action, best)
+                chances = np.exp((best if greedy else distribution).log_probs)
+                uncovered[rows] = (chances * logs.steps.never[rows]).sum((1, 2))
+    likelihood, count = float(sampling.mean()), len(logs.lengths)
     report: dict[str, Any] = {
         "estimates": {},
         "effective_sample_size": None,
         "mean_weight": None,
-        "episodes": len(episodes),
-        "logged_mean": float(np.mean([each.rewards.sum() for each in episodes])),
-        "truncated": sum(each.truncated for each in episodes),
+        "episodes": count,
+        "logged_mean": float(logs.returns.mean()),
+        "truncated": int(logs.truncated.sum()),
         "greedy": greedy,
-        "action_agreement": None if continuous else agreement,
+        "action_agreement": None if continuous else float(np.exp(likeliest).mean()),
         "log_likelihood": likelihood if math.isfinite(likelihood) else None,
     }
-    if bare := sum(each.logged is None for each in episodes):
+    if bare := np.isnan(logs.steps.logged[logs.starts]).sum():
         report["warnings"] = [
-            f"{bare} of {len(episodes)} episodes have no `probabilities`. A score can't be "
+            f"{bare} of {count} episodes have no `probabilities`. A score can't be "
             "estimated without knowing how likely the logger was to take each action, so there "
             "is only how well this policy agrees with the log."
         ]
     else:
-        report |= _weigh(episodes, greedy)
+        report |= _weigh(logs, likeliest if greedy else sampling, float(uncovered.mean()))
+    report["warnings"] += logs.notices
     for warning in report["warnings"]:
         log.warning(warning)
     return report
 
 
-def _weigh(episodes: list[Replayed], greedy: bool) -> dict[str, Any]:
-    log_ratios = [(each.greedy if greedy else each.sampling) - each.logged for each in episodes]
-    found = importance.estimate(log_ratios, [each.rewards for each in episodes])
-    uncovered = float(np.concatenate([each.uncovered for each in episodes]).mean())
+def _weigh(logs: Logs, log_probs: np.ndarray, uncovered: float) -> dict[str, Any]:
+    episodes = logs.by_episode(logs.steps.reward)
+    found = importance.estimate(logs.by_episode(log_probs - logs.steps.logged), episodes)
     doubts = []
     if found.effective_sample_size < MIN_EFFECTIVE_EPISODES:
         doubts.append(

@@ -14,8 +14,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
+from pixelpg.datasets.origin import Origin
 from pixelpg.errors import InputError
 from pixelpg.specs import Path as Keys
+from pixelpg.storage.archive import Damaged
 from pixelpg.storage.files import replacing, write_atomically, writing
 from pixelpg.storage.outputs import natural_key
 
@@ -29,32 +31,31 @@ def array_name(stem: str, keys: Keys) -> str:
     return ".".join(map(str, (stem, *keys)))
 
 
-def write_header(folder: Path, details: Mapping[str, Any]) -> None:
-    header = {"format": FORMAT, "version": VERSION, **details}
+def write_header(folder: Path, origin: Origin) -> None:
+    header = {"format": FORMAT, "version": VERSION, **origin.model_dump()}
     write_atomically(folder / HEADER, json.dumps(header, indent=2).encode())
 
 
-def list_episodes(folder: Path) -> list[Path]:
-    paths = sorted(folder.glob("[!.]*.npz"), key=natural_key)
-    if not paths:
+def read_header(folder: Path) -> Origin:
+    if not (folder / HEADER).exists():
+        return Origin()
+    try:
+        header = json.loads((folder / HEADER).read_bytes())
+        if not header["version"] > VERSION:
+            return Origin.model_validate(header)
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         raise InputError(
-            f"there is no dataset at {folder}. Give a folder of .npz episodes, such as "
-            "`pixelpg collect` writes."
-        )
-    if (folder / HEADER).exists():
-        try:
-            version = json.loads((folder / HEADER).read_bytes())["version"]
-            newer = version > VERSION
-        except (OSError, ValueError, KeyError, TypeError, RecursionError):
-            raise InputError(
-                f'{folder / HEADER} is damaged. It should hold {{"version": {VERSION}}}.'
-            ) from None
-        if newer:
-            raise InputError(
-                f"{folder} is in dataset format {version}, and this pixelpg reads up to "
-                f"{VERSION}. Upgrade pixelpg."
-            )
-    return paths
+            f'{folder / HEADER} is damaged. It should hold {{"version": {VERSION}}}.'
+        ) from None
+    raise InputError(
+        f"{folder} is in dataset format {header['version']}, and this pixelpg reads up to "
+        f"{VERSION}. Upgrade pixelpg."
+    )
+
+
+def episode_files(folder: Path) -> list[Path]:
+    paths = (path for path in folder.glob("[!.]*") if path.suffix.lower() == ".npz")
+    return sorted(paths, key=natural_key)
 
 
 class EpisodeWriter:
@@ -75,7 +76,8 @@ class EpisodeWriter:
                 spool.write(np.asarray(value, first.dtype).tobytes())
         self._length += 1
 
-    def finish(self, truncated: bool) -> None:
+    def finish(self, truncated: bool, last: Mapping[str, np.ndarray]) -> None:
+        """The observation after the last step isn't kept: no action was chosen on it."""
         with (
             replacing(self._path) as draft,
             zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as file,
@@ -138,14 +140,12 @@ def _read(member: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, order: Any
 
 @contextlib.contextmanager
 def open_episode(path: Path) -> Iterator[EpisodeReader]:
-    """Whatever is found wrong inside the block is reported with the file's name."""
     try:
         with zipfile.ZipFile(path) as archive:
             yield EpisodeReader(archive)
-    except InputError as error:
-        cause = str(error).removesuffix(" Make the two agree.").rstrip(".")
-        raise InputError(f"{path}: {cause}. See docs/datasets.md for the format.") from None
+    except InputError:
+        raise
     except _UNREADABLE as error:
-        raise InputError(
+        raise Damaged(
             f"{path} is cut off or damaged ({error}). Copy it again, or remove it."
         ) from None

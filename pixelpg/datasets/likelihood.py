@@ -1,42 +1,95 @@
-"""How likely a policy is to take an action, as the environment receives it."""
+"""Actions as the environment receives them, and how likely a policy is to take them."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from pixelpg.errors import InputError
-from pixelpg.maths.distributions import ILLEGAL
-from pixelpg.nets.actor import Actor
+from pixelpg.maths.distributions import ILLEGAL, Distribution
 from pixelpg.preprocessing.actions import finite_span
-from pixelpg.specs import Actions, Layout, Path
+from pixelpg.specs import Actions, Path
 
 
 class ActionDistribution(NamedTuple):
-    """A lone agent's distribution over one decision."""
+    """A lone agent's distribution over each of `N` decisions."""
 
-    log_probs: np.ndarray  # [choices, options]; minus infinity where illegal
+    log_probs: np.ndarray  # [N, choices, options]; minus infinity where illegal
     mean: np.ndarray
     deviation: np.ndarray
 
     @classmethod
-    def of(cls, actor: Actor) -> "ActionDistribution":
-        parts = (part[0, 0].detach().double().numpy() for part in actor.acted.distribution)
-        log_probs, mean, log_std = parts
+    def of(cls, distribution: Distribution) -> "ActionDistribution":
+        log_probs, mean, log_std = (x.detach().flatten(0, 1).double().numpy() for x in distribution)
         return cls(np.where(log_probs > ILLEGAL / 2, log_probs, -np.inf), mean, np.exp(log_std))
 
     def greedy(self) -> "ActionDistribution":
-        best = np.arange(self.log_probs.shape[1]) == self.log_probs.argmax(axis=1)[:, None]
+        best = np.arange(self.log_probs.shape[-1]) == self.log_probs.argmax(-1)[..., None]
         return self._replace(log_probs=np.where(best, 0.0, -np.inf))
 
 
-def check_solo(layout: Layout) -> None:
-    if layout.multi_agent:
-        raise InputError(
-            "datasets hold the episodes of one agent, and this run has teams. Score it in its "
-            "environment, with `pixelpg eval RUN`."
+class LoggedActions:
+    """Logged actions as rows: each choice's option, then each dimension in the space's units."""
+
+    def __init__(self, actions: Actions) -> None:
+        self.leaves = dict(action_leaves(actions))
+        self.choices = len(actions.choices)
+        boxes = [leaf for leaf in self.leaves.values() if leaf.kind == "box"]
+        self._low = np.array([bound for box in boxes for bound in box.low])
+        self._high = np.array([bound for box in boxes for bound in box.high])
+        self._whole = np.array([_is_whole(box) for box in boxes for _ in box.low], bool)
+        self._centre, self._half_width = finite_span(self._low, self._high)
+
+    def rows(self, columns: Sequence[np.ndarray]) -> np.ndarray:
+        """Take `[N, ...]` values for each leaf of the action space, and check them."""
+        choices, reals = [], []
+        for leaf, column in zip(self.leaves.values(), columns, strict=True):
+            values = np.reshape(column, (len(column), -1)).astype(float)
+            low, high = np.array(leaf.low), np.array(leaf.high)
+            if values.shape[1] != len(low):
+                raise InputError(
+                    f"the actions have shape {column.shape[1:]}, and the policy's action space "
+                    f"has {leaf.shape}"
+                )
+            fits = np.isfinite(values) & (low <= values) & (values <= high)
+            fits = (fits & (values == values.round()) if _is_whole(leaf) else fits).all(axis=1)
+            if not fits.all():
+                raise InputError(
+                    f"the action {column[fits.argmin()]} isn't in the policy's action space, "
+                    f"which runs from {low.squeeze()} to {high.squeeze()}"
+                )
+            reals.append(values) if leaf.kind == "box" else choices.append(values - low)
+        return np.hstack([*choices, *reals])
+
+    def flat(self, rows: np.ndarray) -> np.ndarray:
+        """As the network has them."""
+        reals = (rows[..., self.choices :] - self._centre) / self._half_width.clip(min=1e-30)
+        return np.concatenate([rows[..., : self.choices], reals], -1, dtype=np.float32)
+
+    def log_probability(self, rows: np.ndarray, distribution: ActionDistribution) -> np.ndarray:
+        """A continuous value has a density, in the space's own units. On a bound, or in a box of
+        integers, it has the probability of all that is clipped or rounded to it."""
+        chosen, values = rows[:, : self.choices, None].astype(int), rows[:, self.choices :]
+        total = np.take_along_axis(distribution.log_probs, chosen, -1).sum((1, 2))
+        mean = self._centre + self._half_width * distribution.mean
+        deviation = (self._half_width * distribution.deviation).clip(min=1e-30)
+        start = np.where(values <= self._low, -np.inf, values - self._whole / 2)
+        end = np.where(values >= self._high, np.inf, values + self._whole / 2)
+        start, end = (start - mean) / deviation, (end - mean) / deviation
+        # Mirrored into the lower tail, where the difference keeps its precision.
+        mass = np.where(
+            start > 0,
+            special.ndtr(-start) - special.ndtr(-end),
+            special.ndtr(end) - special.ndtr(start),
         )
+        density = -0.5 * ((values - mean) / deviation) ** 2 - np.log(deviation * (2 * np.pi) ** 0.5)
+        with np.errstate(divide="ignore"):
+            return total + np.where(start < end, np.log(mass), density).sum(axis=1)
+
+
+def _is_whole(leaf: Actions) -> bool:
+    return leaf.kind != "box" or np.dtype(leaf.dtype).kind != "f"
 
 
 def action_leaves(actions: Actions, path: Path = ()) -> Iterator[tuple[Path, Actions]]:
@@ -46,56 +99,3 @@ def action_leaves(actions: Actions, path: Path = ()) -> Iterator[tuple[Path, Act
         actions.keys or range(len(actions.children)), actions.children, strict=True
     ):
         yield from action_leaves(child, (*path, key))
-
-
-def log_probability(
-    leaves: Sequence[Actions], action: Sequence[np.ndarray], distribution: ActionDistribution
-) -> float:
-    """Take a value for each leaf of the action space.
-
-    A continuous value has a density, in the space's own units. On a bound, or in a box of
-    integers, it has the probability of all that is clipped or rounded to it.
-    """
-    total, choice, dimension = 0.0, 0, 0
-    for leaf, given in zip(leaves, action, strict=True):
-        values = np.ravel(given).astype(float)
-        low, high = np.array(leaf.low), np.array(leaf.high)
-        whole = leaf.kind != "box" or np.dtype(leaf.dtype).kind != "f"
-        fits = values.size == low.size and np.isfinite(values).all()
-        if (
-            not fits
-            or not ((low <= values) & (values <= high)).all()
-            or (whole and (values % 1).any())
-        ):
-            raise InputError(f"the action {given} isn't in the policy's action space")
-        if leaf.kind == "box":
-            span = slice(dimension, dimension := dimension + len(values))
-            total += _box(
-                values, low, high, whole, distribution.mean[span], distribution.deviation[span]
-            )
-        else:
-            rows = np.arange(choice, choice := choice + len(values))
-            total += distribution.log_probs[rows, (values - low).astype(int)].sum()
-    return float(total)
-
-
-def _box(
-    values: np.ndarray,
-    low: np.ndarray,
-    high: np.ndarray,
-    whole: bool,
-    mean: np.ndarray,
-    deviation: np.ndarray,
-) -> float:
-    centre, half_width = finite_span(low, high)
-    mean, deviation = centre + half_width * mean, (half_width * deviation).clip(min=1e-30)
-    start = (np.where(values <= low, -np.inf, values - whole / 2) - mean) / deviation
-    end = (np.where(values >= high, np.inf, values + whole / 2) - mean) / deviation
-    # Mirrored into the lower tail, where the difference keeps its precision.
-    mass = np.where(
-        start > 0,
-        special.ndtr(-start) - special.ndtr(-end),
-        special.ndtr(end) - special.ndtr(start),
-    )
-    with np.errstate(divide="ignore"):
-        return np.where(start < end, np.log(mass), stats.norm.logpdf(values, mean, deviation)).sum()

@@ -13,22 +13,29 @@ from pixelpg.errors import InputError, log
 from pixelpg.storage.outputs import natural_key
 
 # Named, so that no file reaches a rarer decoder or one that runs another program.
-FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF")
-SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".bmp", ".tif", ".tiff")
+FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
+SUFFIXES: tuple[str, ...] = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".bmp", ".tif")
+SUFFIXES += (".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".avif")
 MAX_PIXELS = 64_000_000
 _UNREADABLE = OSError, ValueError, SyntaxError, EOFError
 
 
 def images_in(folder: Path) -> list[Path]:
     """In natural order, less hidden files such as macOS leaves beside each picture."""
-    paths = [path for path in folder.glob("[!.]*") if path.suffix.lower() in SUFFIXES]
-    if not any(map(Path.is_file, paths)):
+    files = sorted(filter(Path.is_file, folder.glob("[!.]*")), key=natural_key)
+    images = [path for path in files if path.suffix.lower() in SUFFIXES]
+    if not images:
         raise InputError(f"there are no images in {folder}. Names end in {', '.join(SUFFIXES)}.")
-    return sorted(filter(Path.is_file, paths), key=natural_key)
+    if others := [path.name for path in files if path.suffix.lower() not in SUFFIXES]:
+        log.warning(
+            f"{len(others):,} of the files in {folder} were left out, such as {others[0]}. The "
+            f"names of images end in {', '.join(SUFFIXES)}."
+        )
+    return images
 
 
 def read_image(path: Path, allow_truncated: bool = False) -> np.ndarray:
-    """Upright HxWx3 RGB from 0 to 255: uint8, or float32 for a 16-bit grey picture."""
+    """Upright HxWx3 RGB from 0 to 255: uint8, or float32 for a deeper grey picture."""
     if not path.is_file():
         raise InputError(f"there is no image at {path}. Check the path.")
     try:
@@ -59,11 +66,12 @@ def _decode(path: Path) -> np.ndarray:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Pillow's own, about size and odd metadata
         try:
-            with Image.open(path, formats=FORMATS) as image:
+            built = [name for name in FORMATS if name in Image.registered_extensions().values()]
+            with Image.open(path, formats=built) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise too_large
                 image.load()
-                picture = _to_rgb(ImageOps.exif_transpose(image))
+                picture = _to_rgb(ImageOps.exif_transpose(image), image.format)
                 if image.format != "MPO" and getattr(image, "is_animated", False):
                     log.warning(f"{path} has several frames; only the first was read.")
                 return picture
@@ -71,9 +79,12 @@ def _decode(path: Path) -> np.ndarray:
             raise too_large from None
 
 
-def _to_rgb(image: Image.Image) -> np.ndarray:
+def _to_rgb(image: Image.Image, kind: str | None) -> np.ndarray:
     if image.mode.startswith("I"):  # `convert` would clip these at 255 instead of scaling them
-        grey = np.asarray(image, np.float32).clip(0, 65535) / np.float32(257)
+        values, white = np.asarray(image).clip(min=0), 65535
+        if image.mode == "I" and kind == "TIFF":  # 32 bits hold any range, and don't say which
+            white = next(most for most in (255, 65535, 2**31 - 1) if values.max() <= most)
+        grey = values.astype(np.float32) / np.float32(white / 255)
         return np.repeat(grey[..., None], 3, axis=2)
     if image.mode == "F":
         raise ValueError("its pixels are floats, whose range is unknown")

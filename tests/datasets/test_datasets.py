@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pixelpg
+from pixelpg.datasets.collect import collect
 from tests.toy_games import Cockpit, Corners, corner
 
 
@@ -21,6 +22,13 @@ def write_logs(folder, count, **changes):
         } | changes
         np.savez(folder / f"{index}.npz", **{k: v for k, v in arrays.items() if v is not None})
     return folder
+
+
+def rewrite(folder, change):
+    for path in folder.glob("*.npz"):
+        with np.load(path) as episode:
+            arrays = dict(episode) | change(episode)
+        np.savez(path, **{k: v for k, v in arrays.items() if v is not None})
 
 
 def test_a_users_logs_of_a_weak_player_give_the_score(cli, corners, tmp_path):
@@ -109,3 +117,73 @@ def test_missing_newer_and_cut_off_datasets_are_refused(corners, tmp_path):
     refused("0.npz is cut off")
     (tmp_path / "dataset.json").write_text('{"version": 2}')
     refused("Upgrade")
+
+
+def test_logs_as_people_save_them_give_the_result_of_clean_ones(corners, tmp_path):
+    clean, messy = tmp_path / "clean", tmp_path / "messy"
+    for folder in (clean, messy / "monday", messy / "tuesday"):
+        folder.mkdir(parents=True)
+    for index, path in enumerate(sorted(write_logs(clean, 6).iterdir())):
+        with np.load(path) as episode:
+            arrays = {k: v[:, None] if v.ndim == 1 else v for k, v in episode.items()}
+        with (messy / ("monday" if index < 3 else "tuesday") / f"{index}.NPZ").open("wb") as file:
+            np.savez(file, **arrays)
+    np.savez(messy / "monday/empty.npz", observations=[], actions=[], rewards=[])
+    expected, found = (pixelpg.evaluate(corners, dataset=each) for each in (clean, messy))
+    assert "empty.npz" in found.warnings.pop() and found == expected
+
+
+def test_densities_in_a_column_are_read(cockpit, tmp_path):
+    collect(cockpit, tmp_path, env=Cockpit, episodes=3)
+    rewrite(tmp_path, lambda arrays: {"probabilities": arrays["probabilities"][:, None]})
+    assert pixelpg.evaluate(cockpit, dataset=tmp_path).mean_weight == pytest.approx(1, abs=1e-3)
+
+
+def test_a_masked_policy_finds_the_masks_or_says_that_there_are_none(cockpit, tmp_path):
+    collect(cockpit, tmp_path, env=Cockpit, episodes=3)
+    expected = pixelpg.evaluate(cockpit, dataset=tmp_path)
+    rewrite(tmp_path, lambda arrays: {"observations.action_mask": arrays["masks"], "masks": None})
+    assert pixelpg.evaluate(cockpit, dataset=tmp_path) == expected
+    rewrite(tmp_path, lambda _: {"observations.action_mask": None})
+    assert "no `masks`" in pixelpg.evaluate(cockpit, dataset=tmp_path).warnings[-1]
+
+
+def test_pictures_on_another_scale_are_refused(corners, cockpit, tmp_path):
+    collect(cockpit, tmp_path / "bytes", env=Cockpit, episodes=1)
+    key = "observations.camera"
+    rewrite(tmp_path / "bytes", lambda arrays: {key: (arrays[key] * 255).astype(np.uint8)})
+    with pytest.raises(pixelpg.InputError, match=r"uint8.*0 to 1"):
+        pixelpg.evaluate(cockpit, dataset=tmp_path / "bytes")
+    write_logs(tmp_path, 1, observations=np.float32([corner(0), corner(1)]) // 200)
+    with pytest.raises(pixelpg.InputError, match=r"float32.*0 to 255"):
+        pixelpg.evaluate(corners, dataset=tmp_path)
+
+
+def test_of_two_writers_that_both_found_the_folder_empty_one_is_refused(corners, tmp_path):
+    started = []
+
+    def slow_to_start():
+        if not started:
+            started.append(collect(corners, tmp_path, env=Corners, episodes=3))
+        return Corners()
+
+    with pytest.raises(pixelpg.InputError, match="never overwritten"):
+        collect(corners, tmp_path, env=slow_to_start, episodes=5, seed=1)
+    report = pixelpg.evaluate(corners, dataset=tmp_path)
+    assert report.episodes == 3 and json.loads((tmp_path / "dataset.json").read_text())["seed"] == 0
+
+
+@pytest.mark.parametrize(
+    ("header", "sides"),
+    [
+        ({"frame_skip": 1}, "frame_skip=1.*frame_skip=4"),
+        ({"env": "ALE/Qbert-v5", "atari_game": "qbert"}, "Qbert.*Pong"),
+        ({"actions": {"kind": "discrete", "low": [0], "high": [3]}}, "0 to 3.*0 to 5"),
+    ],
+)
+def test_logs_of_another_game_are_refused_with_both_sides(pong, tmp_path, header, sides):
+    collect(pong, tmp_path, episodes=1, max_steps=2)
+    path = tmp_path / "dataset.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | header))
+    with pytest.raises(pixelpg.InputError, match=sides):
+        pixelpg.evaluate(pong, dataset=tmp_path)

@@ -31,6 +31,8 @@ FORMS = {
     "alpha.png": converted("RGBA"),
     "palette.png": converted("P"),
     "inks.jpg": converted("CMYK"),
+    "plain.ppm": converted("RGB"),
+    "plain.avif": converted("RGB"),
     "deep.png": deep,
     "turned.jpg": turned,
     "large.png": lambda image, path: image.resize((1001, 333)).save(path),
@@ -65,6 +67,20 @@ def test_grey_is_the_same_picture_at_8_and_16_bits(tmp_path):
     for values in (grey, grey * np.uint16(257)):
         Image.fromarray(values).save(tmp_path / "grey.png")
         assert np.array_equal(read_image(tmp_path / "grey.png"), np.dstack([grey] * 3))
+
+
+@pytest.mark.parametrize("scale", [1, 257])
+def test_a_32_bit_tiff_is_read_on_the_scale_of_its_values(tmp_path, scale):
+    grey = np.arange(256, dtype=np.int32).reshape(16, 16)
+    Image.fromarray(grey * scale).save(tmp_path / "grey.tif")
+    assert np.array_equal(read_image(tmp_path / "grey.tif"), np.dstack([grey] * 3))
+
+
+def test_files_that_are_left_out_of_a_folder_are_named(cli, corners, tmp_path):
+    Image.fromarray(corner(0)).save(tmp_path / "a.png")
+    (tmp_path / "b.heic").touch()
+    code, out, err = cli("predict", corners, tmp_path)
+    assert code == 0 and "a.png" in out and "b.heic" in err
 
 
 def test_a_stack_is_fed_in_natural_order_and_emptied_between_folders(predict, train, tmp_path):

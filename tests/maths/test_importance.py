@@ -1,10 +1,12 @@
 """A two-state problem, solved by dynamic programming and estimated from logs."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
 
+from pixelpg.maths import importance
 from pixelpg.maths.importance import estimate
 
 END, HORIZON = -1, 3
@@ -77,3 +79,13 @@ def test_extreme_weights_of_long_episodes_stay_finite(log_ratio):
     found = estimate([np.full(500, log_ratio)] * 3, [np.ones(500)] * 3)
     figures = found.plain.value, *found.plain.ci95, found.weighted.value, *found.weighted.ci95
     assert np.isfinite([*figures, found.effective_sample_size, found.mean_weight]).all()
+
+
+def test_one_long_episode_among_short_ones_takes_little_memory(monkeypatch):
+    monkeypatch.setattr(importance, "RESAMPLES", 20)
+    lengths = [20] * 4_999 + [27_000]
+    tracemalloc.start()
+    found = estimate([np.zeros(n) for n in lengths], [np.ones(n) for n in lengths])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.weighted.value == pytest.approx(np.mean(lengths)) and peak < 100e6

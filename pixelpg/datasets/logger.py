@@ -1,0 +1,123 @@
+"""Write the episodes of one environment as a new dataset, as the environment gave them."""
+
+from collections import deque
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from pixelpg.config.settings import EnvSettings
+from pixelpg.datasets.files import HEADER, EpisodeWriter, array_name, write_header
+from pixelpg.datasets.likelihood import ActionDistribution, LoggedActions
+from pixelpg.datasets.minari_files import MinariWriter, require_minari
+from pixelpg.datasets.origin import Origin, atari_game
+from pixelpg.envs.adapters import Outcome, checked_reward
+from pixelpg.errors import InputError
+from pixelpg.preprocessing.actions import ActionCodec
+from pixelpg.preprocessing.observations import pick
+from pixelpg.specs import SOLO, Team
+from pixelpg.storage.files import discard, usable
+from pixelpg.storage.outputs import make_folder
+from pixelpg.storage.runs import PathLike
+
+FORMATS = "npz", "minari"
+
+
+def new_dataset(out: PathLike, format: str = "npz") -> Path:
+    """Refuse what couldn't be written, before the work and without making anything."""
+    folder = Path(out).expanduser()
+    if format not in FORMATS:
+        raise InputError(f"--format should be {' or '.join(FORMATS)}, not {format!r}.")
+    if format == "minari":
+        require_minari()
+    if folder.is_file() or any(folder.glob("*")):
+        raise _taken(folder)
+    return folder
+
+
+def _taken(folder: Path) -> InputError:
+    return InputError(
+        f"{folder} already exists, and is never overwritten. Choose another --out. A folder that "
+        "holds several datasets is read as one."
+    )
+
+
+class Logger:
+    """Let it `watch` every outcome, and `add` each step after it is taken. An episode appears
+    whole or not at all, so an interrupted dataset can still be used."""
+
+    def __init__(self, folder: Path, team: Team, env: EnvSettings, **details: int) -> None:
+        self._folder, self._team = folder, team
+        self._codec, self._actions = ActionCodec(team.actions), LoggedActions(team.actions)
+        self._shapes = {spec.path: spec.source_shape for spec in team.inputs}
+        self._origin = Origin.model_validate(
+            {"env": env.id, "atari_game": atari_game(env), "frame_skip": env.frame_skip}
+            | {"actions": team.actions, **details}
+        )
+        self._observations: deque[dict[str, np.ndarray]] = deque()
+        self._reward, self._count, self._claimed = 0.0, 0, False
+        self._writer: EpisodeWriter | MinariWriter = self._next_file()
+
+    def open(self, format: str, spaces: tuple[Space, Space]) -> None:
+        make_folder(self._folder)
+        with usable(self._folder):
+            try:  # of two writers that both found the folder empty, one fails here
+                (self._folder / HEADER).touch(exist_ok=False)
+            except FileExistsError:
+                raise _taken(self._folder) from None
+        self._claimed = True
+        write_header(self._folder, self._origin)
+        if format == "minari":
+            self._writer = MinariWriter(self._folder, *spaces, self._origin)
+            self._shapes = self._writer.shapes
+
+    def watch(self, outcome: Outcome) -> None:
+        if not outcome.rewards:  # a reset
+            self._observations.clear()
+        self._reward = checked_reward((outcome.earned or outcome.rewards).get(SOLO, 0.0))
+        try:
+            leaves = {
+                array_name("observations", path): np.array(
+                    pick(outcome.observations[SOLO], path)
+                ).reshape(shape)
+                for path, shape in self._shapes.items()
+            }
+        except (ValueError, TypeError):
+            if not outcome.terminated.get(SOLO):
+                raise
+            leaves = {}  # what follows termination may be anything
+        self._observations.append(leaves)
+
+    def add(
+        self, flat: np.ndarray, mask: np.ndarray, distribution: ActionDistribution | None = None
+    ) -> None:
+        action = self._codec.decode(flat)
+        taken = {path: pick(action, path) for path in self._actions.leaves}
+        row: dict[str, Any] = self._observations.popleft()
+        row |= {array_name("actions", path): value for path, value in taken.items()}
+        if distribution and self._team.actions.kind == "discrete":
+            row["probabilities"] = np.exp(distribution.log_probs[0, 0])
+        elif distribution:
+            rows = self._actions.rows([np.asarray(value)[None] for value in taken.values()])
+            row["probabilities"] = np.exp(self._actions.log_probability(rows, distribution)[0])
+        if self._codec.all_legal.size:
+            row["masks"] = mask[self._codec.all_legal]
+        self._writer.add(row | {"rewards": self._reward})
+
+    def finish(self, truncated: bool) -> None:
+        self._writer.finish(truncated, self._observations.popleft())
+        self._writer.close()
+        self._count += 1
+        if isinstance(self._writer, EpisodeWriter):
+            self._writer = self._next_file()
+
+    def close(self) -> None:
+        """Drops an episode that hasn't ended. With none that has, the folder is free again."""
+        self._writer.close()
+        if self._claimed and not self._count:
+            discard(self._folder / "data")
+            discard(self._folder / HEADER)
+
+    def _next_file(self) -> EpisodeWriter:
+        return EpisodeWriter(self._folder / f"episode-{self._count:06d}.npz")

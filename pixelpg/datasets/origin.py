@@ -1,0 +1,58 @@
+"""What a dataset says about the game in which it was logged, and whether that fits another."""
+
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from pixelpg.config.settings import EnvSettings
+from pixelpg.envs.factory import EnvFactory
+from pixelpg.errors import InputError
+from pixelpg.specs import Actions, Layout
+
+
+class Origin(BaseModel):
+    """Every field is optional, as a user's own logs have none."""
+
+    env: str | None = None
+    atari_game: str | None = None
+    frame_skip: int | None = None
+    actions: Actions | None = None
+    step: int | None = None
+    seed: int | None = None
+
+    def check_fit(self, folder: Path, actions: Actions, env: EnvSettings) -> None:
+        logged = f"{folder} was logged" + (f" in {self.env}" if self.env else "")
+        fix = "Use logs of the same game."
+        if self.actions and _outline(self.actions) != _outline(actions):
+            raise InputError(
+                f"{logged} with the actions {_outline(self.actions)}, but {env.id} has "
+                f"{_outline(actions)}. {fix}"
+            )
+        if self.atari_game and atari_game(env) not in (None, self.atari_game):
+            raise InputError(f"{logged}, which is another game than {env.id}. {fix}")
+        if self.frame_skip not in (None, env.frame_skip):
+            raise InputError(
+                f"{logged} with env.frame_skip={self.frame_skip}, but this run has "
+                f"env.frame_skip={env.frame_skip}. Log and train with the same."
+            )
+
+
+def atari_game(env: EnvSettings) -> str | None:
+    return (EnvFactory(env).atari or {}).get("game")
+
+
+def check_solo(layout: Layout) -> None:
+    if layout.multi_agent:
+        raise InputError(
+            "datasets hold the episodes of one agent, and this game has several. Train, score and "
+            "watch them in their environment."
+        )
+
+
+def _outline(actions: Actions) -> str:
+    if actions.children:
+        names = [f"{key}: " for key in actions.keys] or [""] * len(actions.children)
+        pairs = zip(names, actions.children, strict=True)
+        return f"({', '.join(name + _outline(child) for name, child in pairs)})"
+    spans = (f"{low:g} to {high:g}" for low, high in zip(actions.low, actions.high, strict=True))
+    return f"{'a Box of ' * (actions.kind == 'box')}[{', '.join(spans)}]"

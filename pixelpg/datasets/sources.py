@@ -1,0 +1,78 @@
+"""Find the episodes of a dataset: ours, Minari's, or a folder of several datasets."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pixelpg.datasets import files
+from pixelpg.datasets.minari_files import MinariEpisode, MinariReader, data_folder
+from pixelpg.datasets.origin import Origin
+from pixelpg.errors import InputError
+from pixelpg.storage.archive import Damaged
+from pixelpg.storage.outputs import natural_key
+from pixelpg.storage.runs import PathLike
+
+Arrays = files.EpisodeReader | MinariEpisode
+
+
+class Source(NamedTuple):
+    """One episode, not yet read."""
+
+    name: str
+    open: Callable[[], contextlib.AbstractContextManager[Arrays]]
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[Arrays]:
+        """Whatever is found wrong inside the block is reported with the episode's name."""
+        try:
+            with self.open() as arrays:
+                yield arrays
+        except Damaged:
+            raise
+        except InputError as error:
+            cause = str(error).removesuffix(" Make the two agree.").rstrip(".")
+            cause = cause.replace("the observation space declares", "the policy takes")
+            raise InputError(
+                f"{self.name}: {cause}. See docs/datasets.md for the format."
+            ) from None
+
+
+class Dataset(NamedTuple):
+    origins: dict[Path, Origin]
+    episodes: list[Source]
+
+
+def find_dataset(path: PathLike) -> Dataset:
+    folder = Path(path).expanduser()
+    parts = [_one_dataset(folder)]
+    if not parts[0].episodes:
+        parts = [_one_dataset(each) for each in sorted(folder.glob("[!.]*/"), key=natural_key)]
+    if not any(part.episodes for part in parts):
+        raise InputError(
+            f"there is no dataset at {folder}. Give a folder of .npz episodes, such as "
+            "`pixelpg collect` and `pixelpg play` write, or a Minari dataset's folder."
+        )
+    return Dataset(
+        {
+            where: origin
+            for part in parts
+            if part.episodes
+            for where, origin in part.origins.items()
+        },
+        [episode for part in parts for episode in part.episodes],
+    )
+
+
+def _one_dataset(folder: Path) -> Dataset:
+    paths = files.episode_files(folder)
+    if not paths and (data := data_folder(folder)):
+        reader = MinariReader(data)
+        episodes = [
+            Source(f"{folder}, episode {index}", functools.partial(reader.open_episode, index))
+            for index in range(reader.count)
+        ]
+        return Dataset({folder: reader.origin}, episodes)
+    episodes = [Source(str(path), functools.partial(files.open_episode, path)) for path in paths]
+    return Dataset({folder: files.read_header(folder)} if paths else {}, episodes)
