@@ -14,6 +14,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _account(tmp_path_factory):
+    """The key that signs runs goes here, and not into the home folder."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("account"))
+
+
+@pytest.fixture
+def switch_account(monkeypatch, tmp_path_factory):
+    """After a call, the runs that were trained so far are a stranger's."""
+    return lambda: monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("account")))
+
+
 @pytest.fixture
 def cli(capsys):
     """Run the command in this process, and return its exit code, stdout and stderr."""

@@ -30,9 +30,9 @@ CALLS = {
     "evaluate": "run * env episodes seed greedy max_steps all_checkpoints dataset trust",
     "load": "run * seed trust",
     "record": "run out * env episodes seed greedy max_steps overlay grid before_after trust",
-    "resume": "run * steps env device workers trust progress algo",
+    "resume": "run * steps env device workers trust progress algo on_update",
     "train": "env algo * preset config steps stop_at seed device workers checkpoint_every out "
-    "progress start_from",
+    "progress start_from on_update",
     "Agent.reset": "",
     "Agent.act": "observation mask greedy",
     "Agent.predict": "observation mask greedy",
@@ -44,8 +44,8 @@ CALLS = {
 }
 FLAGS = {
     "train": "env --algo --preset --config --set --steps --stop-at --seed --device --workers "
-    "--checkpoint-every --out --from",
-    "resume": "run --steps --env --device --workers --trust --algo",
+    "--checkpoint-every --out --from --on-update",
+    "resume": "run --steps --env --device --workers --trust --algo --on-update",
     "check": "env --set --out",
     "eval": "run --env --episodes --seed --greedy --max-steps --json --all-checkpoints --dataset "
     "--trust",

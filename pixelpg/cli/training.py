@@ -11,8 +11,10 @@ from typer import Argument, Context, Option
 from pixelpg.algorithms import LEARNERS
 from pixelpg.cli import options
 from pixelpg.config.reading import merge, parse_assignments, preset_names, read_file
+from pixelpg.errors import printable
 from pixelpg.imports import names_code
-from pixelpg.storage.runs import RunFolder
+from pixelpg.storage.own_runs import Ownership
+from pixelpg.storage.runs import RunFolder, team_scores
 from pixelpg.storage.trust import needs_trust
 from pixelpg.training import api
 from pixelpg.training.job import Interrupted, Run
@@ -29,6 +31,12 @@ Algo = Annotated[
 ]
 Preset = Annotated[str | None, Option(metavar="NAME", help=", ".join(preset_names()) + ".")]
 ConfigFile = Annotated[Path | None, Option(metavar="FILE.toml", help="A file of settings.")]
+OnUpdate = Annotated[
+    str | None,
+    Option(
+        metavar="FILE.py:NAME", help="A function to call after each update. True stops the run."
+    ),
+]
 ENV_HELP = "A Gymnasium or PettingZoo id, package.module:name or path/file.py:name."
 
 
@@ -54,6 +62,7 @@ def train(
         Path | None,
         Option("--from", metavar="RUN", help="Start with this run's policy and preprocessing."),
     ] = None,
+    on_update: OnUpdate = None,
 ) -> None:
     """Train an agent and write a run folder."""
     settings = merge(read_file(config) if config else {}, parse_assignments(assignments or ()))
@@ -71,6 +80,7 @@ def resume(
     algo: Annotated[
         str | None, Option(metavar="FILE.py:NAME", help="Name the run's own learner again.")
     ] = None,
+    on_update: OnUpdate = None,
 ) -> None:
     """Go on from a run's newest checkpoint."""
     _report(context, lambda: api.resume(**options.given(context)))
@@ -79,31 +89,45 @@ def resume(
 def _report(context: Context, work: Callable[[], Run]) -> None:
     program = context.find_root().info_name
     leads = os.environ.get("RANK", "0") == "0" or "MASTER_ADDR" not in os.environ
+    hook = ["--on-update", name] if (name := context.params["on_update"]) else []
     try:
         run = work()
     except Interrupted as stop:
-        hint = f". Go on with: {program} {_arguments('resume', stop.run)}" if leads else ""
+        hint = f". Go on with: {program} {_arguments('resume', stop.run, *hook)}" if leads else ""
         raise KeyboardInterrupt(f"{stop}{hint}") from None
     if not leads:
         return
-    score = "No episode has ended" if run.score is None else f"Score {run.score:.4g}"
-    print(f"{score} after {run.steps:,} steps and {run.seconds:,.0f} s. Saved in {run.path}")
+    print(
+        f"{_headline(run)} after {run.steps:,} steps and {run.seconds:,.0f} s. Saved in {run.path}"
+    )
     if total := sum(run.time_spent.values()):
         print("Time:", ", ".join(f"{name} {s / total:.0%}" for name, s in run.time_spent.items()))
     print("Next:")
     print(" ", program, _arguments("eval", run))
     print(" ", program, _arguments("record", run, "--out", str(run.path / "play.gif")))
     print(" ", program, shlex.join(["plot", str(run.path), "--out", str(run.path / "curve.png")]))
-    print(" ", program, _arguments("resume", run, "--steps", str(2 * run.steps)))
+    print(" ", program, _arguments("resume", run, "--steps", str(2 * run.steps), *hook))
 
 
 def _arguments(name: str, run: Run, *more: str) -> str:
     config = RunFolder(run.path).read_config()
     words = [name, str(run.path), *more]
-    if needs_trust(config.env):
-        words += ["--env", config.env.id]
-    if name == "resume" and names_code(config.algo):
-        words += ["--algo", config.algo]
-    if any(names_code(config.for_team(team).model.encoder) for team in ("", *config.teams)):
+    own = Ownership(run)
+    code = [config.for_team(team).model.encoder for team in ("", *config.teams)]
+    code += [config.algo] * (name == "resume")
+    if (needs_trust(config.env) and not own.of_env(config.env)) or any(
+        names_code(each) and not own.of_code(each) for each in code
+    ):
         words.append("--trust")
     return shlex.join(words)
+
+
+def _headline(run: Run) -> str:
+    """With several teams, each one's score: in a zero-sum game their mean is always 0."""
+    if run.score is None:
+        return "No episode has ended"
+    last = RunFolder(run.path).read_metrics()[-1:]
+    teams = team_scores(last[0]) if last else {}
+    if len(teams) < 2:
+        return f"Score {run.score:.4g}"
+    return "Scores " + ", ".join(f"{printable(team)} {score:.4g}" for team, score in teams.items())

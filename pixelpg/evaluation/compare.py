@@ -1,7 +1,9 @@
 """Compare groups of runs by the scores with which their training ended."""
 
 import itertools
+import math
 from collections.abc import Iterable
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -20,7 +22,7 @@ ATARI = "Atari, human-normalised"
 Scores = dict[str, np.ndarray]  # by environment, one for each run
 
 
-def compare(runs: Iterable[PathLike]) -> dict[str, Any]:
+def compare(runs: PathLike | Iterable[PathLike]) -> dict[str, Any]:
     """The fields of `compare --json`. Only Atari games share a scale, so only they are pooled."""
     histories = with_scores(read_histories(runs))
     if not histories:
@@ -73,6 +75,11 @@ def _summary(group: Group, scores: Scores) -> dict[str, Any]:
         ],
         "iqm": iqm,
         "ci95": ci95,
+        "range": [float(pick(map(pick, scores.values()))) for pick in (min, max)],
+        "metrics": {
+            name: fmean(run.ends[name] for run in group.runs if name in run.ends)
+            for name in dict.fromkeys(name for run in group.runs for name in run.ends)
+        },
         "too_few_seeds": _too_few(list(scores.values())),
     }
 
@@ -81,11 +88,22 @@ def _contest(ours: Scores, theirs: Scores) -> dict[str, Any]:
     shared = sorted(ours.keys() & theirs.keys())
     first, second = ([scores[env] for env in shared] for scores in (ours, theirs))
     probability, ci95 = probability_of_improvement(first, second)
-    if ci95 is None or _too_few(first) or _too_few(second):
+    if ci95 is None or min(map(len, [*first, *second])) < MIN_SEEDS_PER_ENV:
         verdict = "too few seeds to tell"
+    elif _too_few(first) or _too_few(second):
+        verdict = _from_few_seeds(first[0], second[0])
     else:
         verdict = "better" if ci95[0] > 0.5 else "worse" if ci95[1] < 0.5 else "no clear difference"
     return {"probability_of_improvement": probability, "ci95": ci95, "verdict": verdict}
+
+
+def _from_few_seeds(ours: np.ndarray, theirs: np.ndarray) -> str:
+    """A bootstrap of three runs means little, but their order has an exact chance."""
+    wins, pairs = int((ours[:, None] > theirs).sum()), len(ours) * len(theirs)
+    if wins < pairs:
+        return f"the seeds overlap: ahead in {wins} of {pairs} pairs of runs"
+    orders = math.comb(len(ours) + len(theirs), len(ours))
+    return f"ahead on every seed; chance alone puts either ahead 1 time in {orders / 2:.0f}"
 
 
 def _too_few(tasks: list[np.ndarray]) -> bool:

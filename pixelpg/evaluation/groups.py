@@ -3,8 +3,9 @@
 import json
 import math
 import os
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from pixelpg.storage.runs import PathLike, RunFolder
 # Besides the seed and the environment, those that change where or how fast, but not what is learnt.
 _IGNORED = (
     *("seed", "env.id", "version", "device", "threads", "checkpoint_every", "keep_checkpoints"),
-    *("env.backend", "env.timeout", "gpu.graphs", "eval.every", "eval.episodes"),
+    *("env.backend", "env.timeout", "gpu.graphs", "eval.every", "eval.episodes", "env.info"),
 )
 
 
@@ -31,6 +32,7 @@ class History:
     seconds: np.ndarray
     returns: np.ndarray  # the mean of those episodes
     episodes: np.ndarray  # how many they were
+    ends: dict[str, float] = field(default_factory=dict)  # the last of each of its other scores
 
     @property
     def name(self) -> str:
@@ -63,8 +65,8 @@ def with_scores(histories: Sequence[History]) -> list[History]:
 
 
 def _read(folder: RunFolder) -> History:
-    rows, ended = [], 0
-    for line in folder.read_metrics():
+    rows, ended, lines = [], 0, folder.read_metrics()
+    for line in lines:
         total = line.get("episodes")
         if isinstance(total, int) and "episode_return" in line:
             row = line["step"], line["seconds"], line["episode_return"], max(total - ended, 1)
@@ -73,9 +75,20 @@ def _read(folder: RunFolder) -> History:
         else:  # a log with only the three fields that every log has
             row = line["step"], line["seconds"], line["score"], 1
         ended = total if isinstance(total, int) else ended
-        if all(isinstance(value, int | float) and math.isfinite(value) for value in row):
+        if all(map(_is_number, row)):
             rows.append(row)
-    return History(folder.path, folder.read_config(), *np.array(rows, float).reshape(-1, 4).T)
+    steps, seconds, returns, episodes = np.array(rows, float).reshape(-1, 4).T
+    ends = {
+        name: value
+        for line in lines[-1:]
+        for name, value in line.items()
+        if re.fullmatch(r"shaped_score|info/.*|.*/score", name) and _is_number(value)
+    }
+    return History(folder.path, folder.read_config(), steps, seconds, returns, episodes, ends)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
 
 
 def group_runs(histories: Sequence[History]) -> list[Group]:

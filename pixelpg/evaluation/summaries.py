@@ -22,8 +22,11 @@ def describe_evaluation(report: Report) -> str:
     ]
     if scaled := report.get("human_normalized"):
         rows.append(["human-normalised", *_figure(scaled["value"], scaled["ci95"])])
-    for team, score in report.get("teams", {}).items():
-        rows.append([f"team {team}", *_figure(score["mean"], score["ci95"])])
+    teams = report.get("teams", {}).items()
+    rows[:0] = [[f"team {team}", *_figure(each["mean"], each["ci95"])] for team, each in teams]
+    if "shaped" in report:
+        rows.append(["shaped score", _number(report["shaped"])])
+    rows += [[f"info/{name}", _number(mean)] for name, mean in report.get("info", {}).items()]
     play = "greedy" if report["greedy"] else "sampled"
     cut = f", {report['truncated']} cut short by a time limit" if report["truncated"] else ""
     count = _count(len(report["returns"]), "episode")
@@ -62,17 +65,25 @@ def describe_comparison(report: Report) -> str:
     for env in dict.fromkeys(group["env"] for group in report["groups"]):
         groups = [group for group in report["groups"] if group["env"] == env]
         rows = [
-            [each["label"], _count(len(each["runs"]), "run"), *_figure(each["iqm"], each["ci95"])]
+            [
+                each["label"],
+                _count(len(each["runs"]), "run"),
+                *_spread(each),
+                *(f"{name} {_number(mean)}" for name, mean in each["metrics"].items()),
+            ]
             for each in sorted(groups, key=lambda group: -group["iqm"])
         ]
         lines += [
             f"{printable(env)}: interquartile mean of the final training scores",
             _table(rows),
         ]
+        few = {group["label"] for group in groups if group["too_few_seeds"]}
         rows = [
             [
                 f"{each['first']} over {each['second']}",
-                *_figure(each["probability_of_improvement"], each["ci95"]),
+                *_figure(each["probability_of_improvement"], each["ci95"])[
+                    : 1 if few & {each["first"], each["second"]} else 2
+                ],
                 each["verdict"],
             ]
             for each in report["comparisons"]
@@ -81,10 +92,16 @@ def describe_comparison(report: Report) -> str:
         lines += ["Probability of improvement", _table(rows)] if rows else []
     if any(group["too_few_seeds"] for group in report["groups"]):
         lines.append(
-            f"There are too few seeds to trust the intervals: a group needs {MIN_RUNS} runs, and "
-            f"{MIN_SEEDS_PER_ENV} in each environment. Train again with other values of --seed."
+            f"An interval needs {MIN_RUNS} runs in a group, and {MIN_SEEDS_PER_ENV} in each "
+            "environment. Train on more seeds to get one."
         )
     return "\n".join(lines)
+
+
+def _spread(group: Report) -> list[str]:
+    if not group["too_few_seeds"] or len(group["runs"]) == 1:
+        return _figure(group["iqm"], group["ci95"])
+    return [_number(group["iqm"]), "runs from {} to {}".format(*map(_number, group["range"]))]
 
 
 def describe_predictions(predictions: Sequence[Report]) -> str:

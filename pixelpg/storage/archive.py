@@ -25,8 +25,7 @@ class Damaged(InputError):
 
 
 def save_archive(path: Path, kind: str, tree: State) -> None:
-    arrays: dict[str, np.ndarray] = {}
-    packed = _pack(tree, "", arrays)
+    packed, arrays = split_tree(tree)
     header = {"format": kind, "version": VERSIONS[kind], "sha256": _checksum(packed, arrays)}
     metadata = {"pixelpg": json.dumps(header | {"tree": packed})}
     with replacing(path) as draft:
@@ -53,7 +52,7 @@ def load_archive(path: Path, kind: str | None = None) -> State:
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _checksum(header["tree"], arrays) != header["sha256"]:
             raise ValueError("its checksum is wrong")
-        return _unpack(header["tree"], arrays)
+        return join_tree(header["tree"], arrays)
     except InputError:
         raise
     except PermissionError:
@@ -63,6 +62,13 @@ def load_archive(path: Path, kind: str | None = None) -> State:
             f"{path} is cut off, damaged or no pixelpg file ({error}). Copy it again, or use one "
             "of the run's checkpoints."
         ) from None
+
+
+def split_tree(tree: State) -> tuple[Any, dict[str, np.ndarray]]:
+    """Plain values and arrays. These also suit another process: a pickled tensor would take its
+    device along, and all of the storage that it is a view of."""
+    arrays: dict[str, np.ndarray] = {}
+    return _pack(tree, "", arrays), arrays
 
 
 def _check_version(path: Path, kind: str, version: int) -> None:
@@ -88,9 +94,9 @@ def _pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     return {"$tensor" if is_tensor else "$array": name}
 
 
-def _unpack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+def join_tree(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, list):
-        return [_unpack(item, arrays) for item in value]
+        return [join_tree(item, arrays) for item in value]
     if not isinstance(value, dict):
         return value
     if "$array" in value:
@@ -99,7 +105,7 @@ def _unpack(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         import torch  # only here, so that reading logs and settings doesn't load it
 
         return torch.from_numpy(arrays[value["$tensor"]])
-    return {key: _unpack(item, arrays) for key, item in value.items()}
+    return {key: join_tree(item, arrays) for key, item in value.items()}
 
 
 def _checksum(packed: Any, arrays: dict[str, np.ndarray]) -> str:

@@ -3,48 +3,51 @@
 import contextlib
 import json
 import os
+import struct
 import time
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
+from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.summary.writer import event_file_writer
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from pixelpg.storage.files import writing
 from pixelpg.storage.runs import METRICS, RunFolder
 
+BOARD = "tensorboard"
 BOARD_SECONDS = 1.0  # between TensorBoard points; its writer is slow, and the JSON has them all
+MAX_EVENT_BYTES = 10_000_000
 
 
 class Logs:
     def __init__(self, folder: RunFolder, size: int = 0, step: int = 0) -> None:
         """Go on from a log of `size` bytes at `step`, dropping whatever was written after that."""
         self._path = folder.inside(METRICS)
-        board = folder.inside("tensorboard")
         with writing(self._path):
             self._lines = self._path.open("ab")
             self._lines.truncate(min(size, self._lines.tell()))
-            board.mkdir(exist_ok=True)
-            self._board = (board / f"events.out.tfevents.{time.time():.6f}").open("xb")
-            self._event(Event(file_version="brain.Event:2"))
-            if step:
+            for path in folder.inside(BOARD).glob("events.out.tfevents.*"):
+                _cut_events(folder.inside(f"{BOARD}/{path.name}"), step)
+            self._board = _new_events(folder.inside(BOARD))
+            if step:  # for a TensorBoard that is open, and has read the dropped steps already
                 self._event(Event(step=step + 1, session_log=SessionLog(status=SessionLog.START)))
         self._board_due = 0.0
+        self._unshown: dict[str, Any] | None = None
 
-    def write(self, line: dict[str, Any], last: bool = False) -> None:
+    def write(self, line: dict[str, Any]) -> None:
         with writing(self._path):
             self._lines.write(json.dumps(line).encode() + b"\n")
             self._lines.flush()
-            if last or time.monotonic() >= self._board_due or "eval_score" in line:
-                self._board_due = time.monotonic() + BOARD_SECONDS
-                event = Event(step=line["step"])
-                for name, value in line.items():
-                    if value is not None and name != "step":
-                        event.summary.value.add(tag=name, simple_value=value)
-                self._event(event)
+            self._unshown = line
+            if time.monotonic() >= self._board_due or "eval_score" in line:
+                self._show()
 
     def sync(self) -> int:
         """Put the log on the disk and return its size, which a checkpoint remembers."""
         with writing(self._path):
+            self._show()
             os.fsync(self._lines.fileno())
             return os.fstat(self._lines.fileno()).st_size
 
@@ -53,7 +56,37 @@ class Logs:
             with contextlib.suppress(OSError):  # the write that failed has reported it
                 file.close()
 
+    def _show(self) -> None:
+        if line := self._unshown:
+            self._unshown, self._board_due = None, time.monotonic() + BOARD_SECONDS
+            event = Event(step=line["step"])
+            for name, value in line.items():
+                if value is not None and name != "step":
+                    event.summary.value.add(tag=name, simple_value=value)
+            self._event(event)
+
     def _event(self, event: Event) -> None:
         event.wall_time = time.time()
         RecordWriter(self._board).write(event.SerializeToString())
         self._board.flush()
+
+
+def _new_events(board: Path) -> BinaryIO:
+    """TensorBoard's own writer makes the file, since trackers such as W&B watch for that. We add
+    to it ourselves: that writer's thread would keep a full disk from us."""
+    suffix = f".{time.time():.6f}"
+    event_file_writer.EventFileWriter(str(board.absolute()), filename_suffix=suffix).close()
+    return next(board.glob(f"*{suffix}")).open("ab")
+
+
+def _cut_events(path: Path, step: int) -> None:
+    """A record is a length of 8 bytes, a checksum of 4, an event, and another checksum."""
+    with path.open("r+b") as file:
+        end = 0
+        with contextlib.suppress(struct.error, DecodeError):  # a kill may have cut one off
+            while (size := struct.unpack("<Q4x", file.read(12))[0]) < MAX_EVENT_BYTES:
+                data = file.read(size + 4)
+                if len(data) < size + 4 or Event.FromString(data[:size]).step > step:
+                    break
+                end = file.tell()
+        file.truncate(end)

@@ -7,15 +7,14 @@ from pathlib import Path
 import torch
 
 from pixelpg.config.settings import EnvSettings
-from pixelpg.errors import InputError, RunError, Untrusted
-from pixelpg.imports import names_code
+from pixelpg.errors import InputError, RunError
 from pixelpg.nets.policy import Design, Policy, make_policy
 from pixelpg.specs import Layout
 from pixelpg.storage.archive import Damaged, load_archive, save_archive
+from pixelpg.storage.own_runs import Ownership, RunsEnv
 from pixelpg.storage.runs import POLICY, PathLike, RunFolder
+from pixelpg.storage.trust import Trust, check_encoder
 from pixelpg.types import State
-
-Trust = bool | str  # everything, nothing, or the one encoder that the user has named
 
 
 @dataclass
@@ -40,16 +39,17 @@ class SavedPolicy:
         return {"layout": layout, "env": env, "step": self.step, "teams": teams}
 
     @classmethod
-    def from_state(cls, state: State, trust: Trust) -> "SavedPolicy":
+    def from_state(cls, state: State, trust: Trust, own: Ownership | None = None) -> "SavedPolicy":
         try:
             layout, policies = Layout.model_validate(state["layout"]), {}
             for name, team in layout.teams.items():
                 design = Design.model_validate(state["teams"][name]["design"])
-                check_encoder(design.model.encoder, trust)
+                check_encoder(design.model.encoder, trust, own)
                 with torch.random.fork_rng([]):  # opening a policy leaves the caller's seed alone
                     policies[name] = make_policy(team, design)
                 policies[name].load_state_dict(state["teams"][name]["weights"])
-            return cls(layout, EnvSettings.model_validate(state["env"]), policies, state["step"])
+            env = EnvSettings.model_validate(state["env"])
+            return cls(layout, RunsEnv.of(env, own) if own else env, policies, state["step"])
         except InputError:
             raise
         except (ValueError, LookupError, TypeError, ArithmeticError, RuntimeError) as error:
@@ -59,8 +59,8 @@ class SavedPolicy:
                 "or use one of the run's checkpoints."
             ) from None
 
-    def save(self, path: Path) -> None:
-        save_archive(path, "policy", self.state_dict())
+    def save(self, path: Path, **facts: float) -> None:
+        save_archive(path, "policy", self.state_dict() | facts)
 
 
 def load_policy(run: PathLike, trust: Trust = False) -> SavedPolicy:
@@ -69,9 +69,4 @@ def load_policy(run: PathLike, trust: Trust = False) -> SavedPolicy:
     if not os.path.exists(folder.path):  # noqa: PTH110 (Path.exists raises on overlong names)
         raise InputError(f"there is no run or policy at {folder.path}. Check the path.")
     path = folder.inside(POLICY) if folder.path.is_dir() else folder.path
-    return SavedPolicy.from_state(load_archive(path), trust)
-
-
-def check_encoder(encoder: str, trust: Trust) -> None:
-    if names_code(encoder) and trust not in (True, encoder):
-        raise Untrusted(f"this run's encoder is Python code, {encoder!r}, which wasn't imported.")
+    return SavedPolicy.from_state(load_archive(path), trust, Ownership(path))

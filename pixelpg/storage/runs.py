@@ -28,6 +28,12 @@ LOCK = ".lock"
 LOCK_SECONDS = 2  # time for the environment processes of a killed run to go
 
 
+def team_scores(line: dict[str, Any]) -> dict[str, float]:
+    """Each team's score in a line of the log, once an episode has ended."""
+    names = [key for key in line if key.endswith("/score") and not key.startswith("info/")]
+    return {key.removesuffix("/score"): line[key] for key in names if line[key] is not None}
+
+
 class RunFolder:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path).expanduser()

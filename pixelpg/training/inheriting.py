@@ -8,6 +8,7 @@ from pixelpg.config.resolving import validate
 from pixelpg.config.settings import Config
 from pixelpg.envs.factory import EnvLike
 from pixelpg.errors import InputError, Untrusted, log
+from pixelpg.nets.policy import Design
 from pixelpg.preprocessing.observations import MAX_RESIZED_CHANNELS
 from pixelpg.specs import Layout, Picture
 from pixelpg.storage.policies import SavedPolicy, load_policy
@@ -22,9 +23,10 @@ def start_from(run: PathLike, user: Layer, env: EnvLike) -> tuple[Layer, EnvLike
     asked, path = validate(user), str(RunFolder(run).path)
     saved = load_start(path, asked.model.encoder)
     before = _config_beside(run)
-    kept = merge(_grouping(before), network_settings(saved))
+    designs = {name: policy.design for name, policy in saved.policies.items()}
+    kept = merge(_grouping(before), network_settings(designs))
     kept["env"] = {"from_pixels": saved.env.from_pixels}
-    if any(policy.design.q_values for policy in saved.policies.values()):
+    if any(design.q_values for design in designs.values()):
         kept["algo"] = "dqn"
     if env is None and "id" not in asked.env.model_fields_set:
         try:
@@ -80,11 +82,10 @@ def frame_settings(layout: Layout) -> Layer:
     return frames
 
 
-def network_settings(saved: SavedPolicy) -> Layer:
+def network_settings(designs: dict[str, Design]) -> Layer:
     """The settings that give these networks. They go under each team only where teams differ."""
     by_team = {}
-    for name, policy in saved.policies.items():
-        design = policy.design
+    for name, design in designs.items():
         own = {"model": design.model.model_dump(exclude={"weights"})}
         own["learn"] = {"normalize_values": design.normalize_values}
         by_team[name] = own | ({"dqn": {"dueling": design.dueling}} if design.q_values else {})

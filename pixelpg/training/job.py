@@ -1,10 +1,14 @@
 """What a worker is asked to do, and what it reports back."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from pixelpg.config.reading import Layer
-from pixelpg.envs.factory import EnvLike
+from pixelpg.envs.factory import EnvLike, name_of
+from pixelpg.given import Given
+from pixelpg.training.hook import AfterUpdate
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,15 @@ class Job:
     resume: bool = False
     trust: bool = False
     progress: bool = True
+    given: Given = field(default_factory=Given)  # the code in the settings, for another process
+    hook: AfterUpdate | None = None
+
+    def objects(self) -> dict[str, Any]:
+        """All that was given in place of a name."""
+        code = [
+            each for each in (self.env, self.algo) if not isinstance(each, str | os.PathLike | None)
+        ]
+        return {**self.given, **{name_of(each): each for each in code}}
 
 
 @dataclass(frozen=True)

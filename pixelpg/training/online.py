@@ -24,11 +24,14 @@ from pixelpg.nets.policy import Policy
 from pixelpg.preprocessing.observations import MASK_KEY
 from pixelpg.specs import SOLO
 from pixelpg.storage.files import write_atomically
+from pixelpg.storage.own_runs import Ownership, claim_run, remember
 from pixelpg.storage.policies import SavedPolicy
 from pixelpg.storage.runs import METRICS, PathLike, RunFolder
 from pixelpg.storage.trust import algo_for
 from pixelpg.training.build import new_policies
+from pixelpg.training.edits import undo_late_edits
 from pixelpg.training.inheriting import with_loaded_settings
+from pixelpg.training.naming import with_names
 from pixelpg.training.online_collector import OnlineCollector
 from pixelpg.training.plan import Plan, has_pictures, plan_for
 from pixelpg.training.resuming import read_run
@@ -52,14 +55,17 @@ class OnlineAgent:
         config: Settings = None,
     ) -> None:
         flags = {"algo": algo and name_of(algo), "seed": seed}
-        user = merge({"env": {"id": ""}}, user_layer(None, config, flags))
-        user = with_loaded_settings(user)
+        user, given = with_names(user_layer(None, config, flags))
+        user = with_loaded_settings(merge({"env": {"id": ""}}, user))
         asked, env_info = validate(user), EnvInfo({SOLO: (observation_space, action_space)})
         factory = EnvFactory(asked.env, given=_no_environment)
         plan = plan_for(user, find_learner(asked.algo, algo), factory, env_info)
         for note in plan.notes:
             log.warning(note)
         self._start(plan, new_policies(plan), 1.0 if "steps" in user else OPEN_ENDED_PROGRESS)
+        self._objects: dict[str, Any] | None = dict(given)  # None if the run is a stranger's
+        if isinstance(algo, type):
+            self._objects[name_of(algo)] = algo
 
     @classmethod
     @from_python
@@ -70,16 +76,23 @@ class OnlineAgent:
             config, state = read_run(run, Ranks(), stack)
         if state is None:
             raise InputError(f"{folder.path} has no checkpoint. Make a new OnlineAgent.")
-        saved = SavedPolicy.from_state(state, trust)
+        own = Ownership(run)
+        saved = SavedPolicy.from_state(state, trust, own)
         if saved.layout.multi_agent:
             raise InputError(f"{folder.path} has teams. Go on with pixelpg.resume instead.")
-        learner = find_learner(algo_for(config.algo, algo, trust), algo)
+        algo = algo_for(config.algo, algo, trust, own)
+        learner = find_learner(name_of(algo), algo)
+        settings, notices = undo_late_edits(config, state)
+        config = validate(settings)
+        for notice in notices:
+            log.warning(notice)
         plan = Plan(config, learner, EnvFactory(config.env), EnvInfo({}), saved.layout, [])
         agent = cls.__new__(cls)
         agent._start(plan, saved.policies, state["keeper"].get("most_progress", 1.0))
         agent._trainer.load_state_dict(state)
         agent._log = [line for line in folder.read_metrics() if line["step"] <= saved.step]
         agent._own_folders.add(folder.path.resolve())
+        agent._objects = own.objects if own.trained_here else None
         agent._started -= state["keeper"]["seconds"]
         return agent
 
@@ -144,8 +157,7 @@ class OnlineAgent:
         folder, plan = RunFolder(run), self._trainer.plan
         if folder.path.resolve() not in self._own_folders:
             folder.check_unused()
-        team = plan.layout.teams[SOLO].model_copy(update={"masked": self._masked})
-        plan.layout = plan.layout.model_copy(update={"teams": {SOLO: team}})
+        self._trainer.note_masks([SOLO] * self._masked)
         lines = "".join(json.dumps(line) + "\n" for line in self._log).encode()
         kept = {"seconds": time.monotonic() - self._started, "log_size": len(lines), "best": None}
         state = self._trainer.state_dict()
@@ -154,6 +166,9 @@ class OnlineAgent:
             folder.write_config(plan.config)
             write_atomically(folder.inside(METRICS), lines)
             save_run(folder, self._trainer, state, kept | {"most_progress": self._most_progress})
+            if self._objects is not None:
+                claim_run(folder, plan.config, self._trainer.encoders)
+                remember(folder.path, self._objects)
 
 
 def _no_environment() -> None:

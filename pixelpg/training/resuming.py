@@ -8,26 +8,34 @@ from pixelpg.backend.ranks import Ranks
 from pixelpg.config.reading import merge
 from pixelpg.config.resolving import validate
 from pixelpg.config.settings import Config
+from pixelpg.envs.factory import name_of
 from pixelpg.envs.probe import probe
 from pixelpg.errors import InputError, Untrusted
 from pixelpg.storage.archive import load_archive
-from pixelpg.storage.policies import check_encoder
+from pixelpg.storage.own_runs import Ownership, RunsEnv
 from pixelpg.storage.runs import CONFIG, POLICY, PathLike, RunFolder
-from pixelpg.storage.trust import algo_for, factory_for
+from pixelpg.storage.trust import algo_for, check_encoder, factory_for
+from pixelpg.training.edits import undo_late_edits
 from pixelpg.training.episode_stats import EpisodeStats
 from pixelpg.training.job import Job
 from pixelpg.training.plan import Plan, plan_for
 from pixelpg.types import State
 
 
-def reopen(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Plan, State | None]:
+def reopen(
+    job: Job, ranks: Ranks, stack: contextlib.ExitStack
+) -> tuple[Plan, State | None, Ownership]:
     """The run's plan and checkpoint. A run that was killed before its first has none."""
     saved, state = read_run(job.folder or "", ranks, stack, job.env)
+    own = Ownership(job.folder or "")
+    own.objects |= job.given
     if state is None and not job.trust:
-        _check_restart(saved)
-    factory = factory_for(saved.env, job.env, job.trust)
-    settings = saved.model_dump() | {"env": factory.settings.model_dump(), "workers": ranks.size}
-    settings = merge(settings, job.settings, {"algo": algo_for(saved.algo, job.algo, job.trust)})
+        _check_restart(saved, own)
+    factory = factory_for(RunsEnv.of(saved.env, own), job.env, job.trust, say=ranks.leads)
+    algo = algo_for(saved.algo, job.algo, job.trust, own)
+    settings, notices = undo_late_edits(saved, state) if state else (saved.model_dump(), [])
+    settings |= {"env": factory.settings.model_dump(), "workers": ranks.size}
+    settings = merge(settings, job.settings, {"algo": name_of(algo)})
     total = validate(settings).steps
     if state and total != saved.steps and total < state["step"]:
         raise InputError(
@@ -38,8 +46,10 @@ def reopen(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Plan, S
         stats.load_state_dict(state["board"])
         if stats.reached(saved.stop_at):
             settings["stop_at"] = None  # it got there, and the user asks for more
-    learner = find_learner(validate(settings).algo, job.algo)
-    return plan_for(settings, learner, factory, probe(factory)), state
+    learner = find_learner(validate(settings).algo, algo)
+    plan = plan_for(settings, learner, factory, probe(factory))
+    plan.notes += notices
+    return plan, state, own
 
 
 def read_run(
@@ -77,9 +87,10 @@ def _no_checkpoint(folder: RunFolder, env: object) -> InputError:
     )
 
 
-def _check_restart(config: Config) -> None:
+def _check_restart(config: Config, own: Ownership) -> None:
     """A run that never saved starts over, which opens whatever its settings name."""
     for model in (config.model, *(config.for_team(name).model for name in config.teams)):
-        check_encoder(model.encoder, trust=False)
-        if model.weights or any(team.load for team in config.teams.values()):
+        check_encoder(model.encoder, False, own)
+        outside = model.weights or any(team.load for team in config.teams.values())
+        if outside and not own.of_start(config):
             raise Untrusted("this run has no checkpoint yet, and starts from files outside it.")

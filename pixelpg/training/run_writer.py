@@ -6,7 +6,9 @@ from typing import Any
 
 from pixelpg.evaluation.evaluator import Evaluator
 from pixelpg.storage.logs import Logs
+from pixelpg.storage.newer_work import best_score, set_aside_newer
 from pixelpg.storage.runs import BEST, POLICY, RunFolder
+from pixelpg.training.edits import settled_settings
 from pixelpg.training.trainer import Trainer
 from pixelpg.types import State
 
@@ -16,6 +18,7 @@ CHECKPOINT_SECONDS = 600  # a slow environment would otherwise have hours at ris
 def save_run(folder: RunFolder, trainer: Trainer, state: State, kept: State) -> None:
     """Write a checkpoint, and then the policy."""
     keep = trainer.plan.config.keep_checkpoints
+    kept = kept | {"settled": settled_settings(trainer.plan.config)}
     folder.save_checkpoint(state | {"keeper": kept}, trainer.stats.step, keep)
     trainer.saved_policy().save(folder.inside(POLICY))
 
@@ -31,6 +34,9 @@ class RunWriter:
         self._evaluator: Evaluator | None = None
         self._logs: Logs | None = None
         if self._ranks.leads:
+            if state:
+                self._best = best_score(folder, self._best)
+                set_aside_newer(folder, self._step, kept["log_size"])
             folder.write_config(self._config)
             if state:  # a kill may have come between the checkpoint and the policy
                 trainer.saved_policy().save(folder.inside(POLICY))
@@ -51,7 +57,7 @@ class RunWriter:
             if passed(self._config.eval.every):
                 line["eval_score"] = self._evaluate()
             line["seconds"] = round(self.seconds, 3)
-            self._logs.write(line, self._trainer.finished)
+            self._logs.write(line)
         overdue = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
         if self._ranks.broadcast(overdue) or passed(self._config.checkpoint_every):
             self.save()
@@ -76,8 +82,14 @@ class RunWriter:
         self._evaluator = self._evaluator or Evaluator(plan.layout, plan.factory)
         # Not `eval`'s default seed: the best of many tries would flatter itself on the same levels.
         episodes = self._evaluator.episodes(saved, self._config.eval.episodes, 2**40, greedy=False)
-        score = fmean(episode.score for episode in episodes)
+        # Against a frozen opponent, the mean over everyone might stay at zero for good.
+        teams = self._trainer.team_learners
+        sizes = {n: len(plan.layout.teams[n].agents) for n in teams if teams[n].learner}
+        score = fmean(
+            fmean(map(episode.team_scores.__getitem__, sizes), [*sizes.values()])
+            for episode in episodes
+        )
         if self._best is None or score > self._best:
             self._best = score
-            saved.save(self._folder.inside(BEST))
+            saved.save(self._folder.inside(BEST), eval_score=score)
         return score

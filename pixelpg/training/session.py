@@ -10,10 +10,12 @@ from pixelpg.backend.runtime import cores_for, make_runtime
 from pixelpg.config.reading import merge
 from pixelpg.envs.probe import check_fit
 from pixelpg.errors import log
+from pixelpg.storage.own_runs import claim_run, remember
 from pixelpg.storage.policies import SavedPolicy
 from pixelpg.storage.runs import RunFolder
 from pixelpg.training.build import new_policies
 from pixelpg.training.collector import open_collector
+from pixelpg.training.hook_calls import consult
 from pixelpg.training.job import Interrupted, Job, Run
 from pixelpg.training.launch.signals import stop_requests
 from pixelpg.training.launch.watchdog import interrupting_stalls
@@ -22,7 +24,6 @@ from pixelpg.training.progress import Display
 from pixelpg.training.resuming import reopen
 from pixelpg.training.run_writer import RunWriter
 from pixelpg.training.trainer import Trainer
-from pixelpg.types import State
 
 
 def run_job(job: Job, ranks: Ranks) -> Run:
@@ -31,13 +32,15 @@ def run_job(job: Job, ranks: Ranks) -> Run:
         stack.enter_context(ranks.joined())
         folder = RunFolder(job.folder) if job.folder else None
         if job.resume:
-            plan, state = reopen(job, ranks, stack)
+            plan, state, own = reopen(job, ranks, stack)
         else:
             if folder and ranks.leads:
                 folder.check_unused()
             workers = {"workers": ranks.size}
-            plan, state = make_plan(merge(job.settings, workers), job.env, job.algo), None
-        trainer = _build(plan, state, job.trust, ranks, stack)
+            plan = make_plan(merge(job.settings, workers), job.env, job.algo)
+            state, own = None, None
+        saved = SavedPolicy.from_state(state, job.trust, own) if state else None
+        trainer = _build(plan, saved, ranks, stack)
         exact = trainer.load_state_dict(state) if state else None
         ranks.configure(trainer.runtime.device, plan.config.env.timeout)
         folder = folder or ranks.broadcast(RunFolder.fresh(plan.config) if ranks.leads else None)
@@ -47,6 +50,9 @@ def run_job(job: Job, ranks: Ranks) -> Run:
             folder.check_unused()
         writer = stack.enter_context(contextlib.closing(RunWriter(folder, trainer, state, started)))
         del state  # it may hold a copy of the replay
+        if ranks.leads and (own is None or own.trained_here):  # --trust is for one command alone
+            claim_run(folder, plan.config, trainer.encoders)
+            remember(folder.path, job.objects())
         writer.save()
 
         shown = job.progress and ranks.leads
@@ -54,30 +60,33 @@ def run_job(job: Job, ranks: Ranks) -> Run:
         display.say(_introduce(trainer, folder, exact))
         for note in plan.notes if ranks.leads else ():
             log.warning(note)
+        stopped = False  # by the hook
         try:
             with interrupting_stalls(plan.config.env.timeout):
                 for line in trainer.updates(stop_asked):
                     writer.after_update(line)
-                    display.update(line, trainer.finished)
+                    stopped = job.hook is not None and consult(job.hook, trainer, line)
+                    display.update(line, trainer.finished or stopped)
+                    if stopped:
+                        break
             writer.save()
         except Exception:
             display.say(f"{folder.path} can be resumed from step {writer.saved_step:,}.")
             raise
         stats = trainer.stats
         run = Run(folder.path, stats.step, stats.score, writer.seconds, dict(trainer.seconds))
-    if not trainer.finished:
+    if not (trainer.finished or stopped):
         raise Interrupted(run)
     return run
 
 
 def _build(
-    plan: Plan, state: State | None, trust: bool, ranks: Ranks, stack: contextlib.ExitStack
+    plan: Plan, saved: SavedPolicy | None, ranks: Ranks, stack: contextlib.ExitStack
 ) -> Trainer:
     config = plan.config
     runtime, cores = make_runtime(config, ranks, config.env.count), cores_for(config, ranks)
     stack.enter_context(computing(runtime.device, cores if has_pictures(plan.layout) else 1))
-    if state:
-        saved = SavedPolicy.from_state(state, trust)
+    if saved:
         check_fit(saved.layout, plan.env_info, config.env.id)
         plan.layout, policies = saved.layout, saved.policies
     else:

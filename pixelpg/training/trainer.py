@@ -6,7 +6,9 @@ from typing import Any
 
 from pixelpg.backend.runtime import Runtime
 from pixelpg.errors import InputError, RunError, log
+from pixelpg.learning.batches import Rollout
 from pixelpg.nets.policy import Policy
+from pixelpg.storage.archive import join_tree, split_tree
 from pixelpg.storage.policies import SavedPolicy
 from pixelpg.training.collector import ExperienceSource, open_collector
 from pixelpg.training.episode_stats import EpisodeStats
@@ -30,7 +32,7 @@ class Trainer:
         self.team_learners = {
             name: TeamLearner(name, policy, plan, runtime) for name, policy in self.policies.items()
         }
-        self.stats = EpisodeStats(plan.layout.multi_agent)
+        self.stats = EpisodeStats(plan.layout.multi_agent, plan.config.env)
         self.seconds = {"environment": 0.0, "acting": 0.0, "update": 0.0}
         self.stopping = self._cap_noticed = False
         self.collector = make_collector(plan, self.policies, runtime)
@@ -40,6 +42,10 @@ class Trainer:
     def finished(self) -> bool:
         config = self.plan.config
         return self.stats.step >= config.steps or self.stats.reached(config.stop_at)
+
+    @property
+    def encoders(self) -> list[str]:
+        return [policy.design.model.encoder for policy in self.policies.values()]
 
     def updates(self, asked_to_stop: Callable[[], bool] = bool) -> Iterator[dict[str, Any]]:
         """Yield a line of the log after each update. All workers stop at the same one."""
@@ -55,8 +61,10 @@ class Trainer:
             name: team.learn(experience.rollouts[name], progress)
             for name, team in self.team_learners.items()
         }
-        news = ranks.gather((experience.steps, experience.episodes, asked_to_stop()))
-        episodes = [episode for _, finished, _ in news for episode in finished]
+        masked = [name for name, each in experience.rollouts.items() if self._masks(name, each)]
+        news = ranks.gather((experience.steps, experience.episodes, masked, asked_to_stop()))
+        episodes = [episode for _, finished, *_ in news for episode in finished]
+        self.note_masks([name for _, _, names, _ in news for name in names])
         self.stopping = any(stop for *_, stop in news)
         self._notice_cap(episodes)
         line = self.stats.add(sum(steps for steps, *_ in news), episodes, metrics)
@@ -67,6 +75,13 @@ class Trainer:
         self.seconds["acting"] += experience.act_seconds
         self.seconds["update"] += time.perf_counter() - start
         return line
+
+    def note_masks(self, names: list[str]) -> None:
+        """A game may give its first mask long after the trial that made the layout."""
+        for name in names:
+            layout = self.plan.layout
+            team = layout.teams[name].model_copy(update={"masked": True})
+            self.plan.layout = layout.model_copy(update={"teams": layout.teams | {name: team}})
 
     def saved_policy(self) -> SavedPolicy:
         policies = {
@@ -80,10 +95,12 @@ class Trainer:
             "collector": self.collector.state_dict(),
             "teams": {name: each.local_state_dict() for name, each in self.team_learners.items()},
         }
+        ranks = self.runtime.ranks
+        sent = ranks.gather(None if ranks.leads else split_tree(local), to_all=False)
         return self.saved_policy().state_dict() | {
             "board": self.stats.state_dict(),
             "learners": {name: each.state_dict() for name, each in self.team_learners.items()},
-            "workers": self.runtime.ranks.gather(local, to_all=False),
+            "workers": [local, *(join_tree(*part) for part in sent[1:] if part)],
         }
 
     def load_state_dict(self, state: State) -> bool:
@@ -107,6 +124,14 @@ class Trainer:
                 "settings that shape the network, the optimiser or the replay."
             ) from None
         return all(ranks.gather(same))
+
+    def _masks(self, name: str, rollout: Rollout) -> bool:
+        """Whether this is the first rollout in which an option was ruled out."""
+        team = self.plan.layout.teams[name]
+        if team.masked or not team.actions.choices:
+            return False
+        legal = rollout.inputs.mask.sum((2, 3))
+        return bool((rollout.live & (legal < sum(team.actions.choices))).any())
 
     def _notice_cap(self, episodes: list[Episode]) -> None:
         cap = self.plan.config.env.max_steps

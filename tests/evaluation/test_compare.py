@@ -62,6 +62,15 @@ def test_too_few_seeds_give_no_verdict_and_copies_do_not_help(cli, runs):
     assert code == 0 and "too few seeds to tell" in out and "counts once" in err
 
 
+def test_three_seeds_say_what_they_show(cli, runs):
+    low, high = runs("a", [1, 2, 6]), runs("b", [7, 8, 9], algo="a2c")
+    out = cli("compare", *low, *high)[1]
+    assert "runs from 7 to 9" in out and "ahead on every seed" in out and "1 time in 10" in out
+    assert "95%" not in out and "too few" not in out
+    report = compared(cli, *low, *runs("c", [3, 4, 5], algo="dqn"))
+    assert report["comparisons"][0]["verdict"].endswith("ahead in 6 of 9 pairs of runs")
+
+
 def test_only_atari_games_are_pooled(cli, runs):
     human_pong = runs("pong", [14.6] * 3, env={"id": "ALE/Pong-v5"})
     random_breakout = runs("breakout", [1.7] * 3, env={"id": "ALE/Breakout-v5"})
@@ -86,7 +95,10 @@ def test_a_run_with_no_episode_yet_is_plotted_but_not_compared(cli, pong, tmp_pa
     assert cli("compare", pong)[0] == 2
 
 
-def test_a_folder_of_runs_becomes_a_table_whose_names_stay_text(slingshot, corners, tmp_path):
+def test_a_folder_of_runs_becomes_a_table_whose_names_stay_text(
+    slingshot, corners, tmp_path, switch_account
+):
+    switch_account()
     shutil.copytree(slingshot, tmp_path / "runs" / ODD_NAME)
     shutil.copytree(corners, tmp_path / "runs/untrusted")
     assert evaluate_runs.main([str(tmp_path / "runs"), "--out", str(tmp_path / "scores")]) == 1

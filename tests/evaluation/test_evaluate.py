@@ -74,6 +74,7 @@ def test_evaluating_during_training_keeps_the_best_and_changes_nothing(train, co
         (["--dataset", "logs", "--all-checkpoints"], "plays nothing"),
     ],
 )
-def test_bad_input_exits_2(cli, corners, flags, message):
+def test_bad_input_exits_2(cli, corners, flags, message, switch_account):
+    switch_account()
     code, out, err = cli("eval", corners, *flags)
     assert (code, out) == (2, "") and message in err.splitlines()[-1]

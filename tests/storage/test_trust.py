@@ -20,11 +20,18 @@ from tests.training.fragile import TINY, last_line
 TELLTALE = """
 from pathlib import Path
 import gymnasium, torch
+from pixelpg.algorithms.ppo import Ppo
 
 Path(__file__).with_name("imported").touch()
 
 def make(render_mode=None):
     return gymnasium.make("pixelpg/Slingshot-v0", render_mode=render_mode)
+
+def Bonus(env, size=1):
+    return gymnasium.wrappers.TransformReward(env, lambda reward: reward + size)
+
+class Learner(Ppo):
+    pass
 
 def Eye(shape, *_, **__):
     return torch.nn.Sequential(torch.nn.AdaptiveAvgPool2d(2), torch.nn.Flatten())
@@ -41,15 +48,17 @@ LOG_ALONE = {"plot": ["--out", "out.png"], "compare": []}
 
 
 @pytest.fixture
-def stranger(tmp_path, monkeypatch):
+def stranger(tmp_path, monkeypatch, switch_account):
     """Train with code that leaves a file named `imported`, then forget that code and the file."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     (tmp_path / "telltale.py").write_text(TELLTALE)
     Image.new("RGB", (84, 84)).save("frame.png")
 
-    def train(settings):
+    def train(settings, own=False):
         pixelpg.train(config=SMALL | settings, out="run")
+        if not own:
+            switch_account()
         for name in [name for name in sys.modules if name.startswith("_pixelpg_user_")]:
             monkeypatch.delitem(sys.modules, name)
         (tmp_path / "imported").unlink(missing_ok=True)
@@ -104,6 +113,87 @@ def test_a_runs_encoder_needs_trust_in_every_command_that_builds_it(stranger, cl
     assert cli("resume", "early")[0] == 2
     assert not imported.exists()
     assert (cli("resume", "run", "--trust")[0], imported.exists()) == (0, True)
+
+
+def test_a_runs_wrappers_need_trust_even_with_the_environment_named(stranger, cli):
+    imported = stranger({"env.wrappers": ["telltale.py:Bonus"]})
+    for command, flags in PLAYING.items():
+        for named in ([], ["--env", "pixelpg/Slingshot-v0"]):
+            code, _, err = cli(command, "run", *flags, *named)
+            assert (code, last_line(err).endswith("--trust")) == (2, True), err
+    assert cli("train", "--from", "run")[0] == 2
+    assert not imported.exists()
+    assert (cli("resume", "run", "--trust")[0], imported.exists()) == (0, True)
+    assert cli("eval", "run")[0] == 2  # that word was for one command
+
+
+ALL_CODE = {"env.id": "telltale.py:make", "algo": "telltale.py:Learner"}
+ALL_CODE |= {"model.encoder": "telltale.py:Eye", "env.kwargs.render_mode": "rgb_array"}
+ALL_CODE |= {"env.wrappers": [{"id": "telltale.py:Bonus", "size": 2}]}
+
+
+def test_your_own_run_opens_with_no_flag_wherever_it_is_moved(stranger, cli, tmp_path):
+    stranger(ALL_CODE, own=True)
+    (tmp_path / "run").rename("moved")
+    for command, flags in (PLAYING | {"predict": ["frame.png"]}).items():
+        code, _, err = cli(command, "moved", *flags)
+        assert code == 0, err
+    assert cli("eval", RunFolder("moved").checkpoints()[0], "--episodes", 1)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("run/config.toml", "telltale.py:make", "./telltale.py:make"),
+        ("run/config.toml", "rgb_array", "human"),
+        ("run/config.toml", "size = 2", "size = 3"),
+        ("run/config.toml", "telltale.py:Bonus", "telltale.py:make"),
+        ("telltale.py", "reward + size", "reward - size"),
+    ],
+)
+def test_your_own_run_is_refused_once_its_code_or_arguments_are_edited(
+    file, old, new, stranger, cli, tmp_path
+):
+    imported = stranger(ALL_CODE | {"algo": "ppo", "model.encoder": "fast"}, own=True)
+    (tmp_path / file).write_text((tmp_path / file).read_text().replace(old, new))
+    for command, flags in PLAYING.items():
+        assert cli(command, "run", *flags)[0] == 2
+    assert not imported.exists()
+
+
+def test_a_signature_covers_no_other_learner_encoder_or_folder(
+    stranger, cli, tmp_path, monkeypatch
+):
+    imported = stranger({"env.id": "telltale.py:make"}, own=True)
+    (elsewhere := tmp_path / "download").mkdir()
+    shutil.copy("telltale.py", elsewhere)
+    with monkeypatch.context() as there:
+        there.chdir(elsewhere)
+        assert cli("eval", "../run")[0] == 2
+    config = tmp_path / "run/config.toml"
+    config.write_text(config.read_text().replace('"ppo"', '"telltale.py:Learner"'))
+    assert "learner is Python code" in cli("resume", "run")[2]
+    policy = load_archive(path := tmp_path / "run/policy.safetensors")
+    policy["teams"]["agent"]["design"]["model"]["encoder"] = "telltale.py:Eye"
+    save_archive(path, "policy", policy)
+    assert "encoder is Python code" in cli("eval", "run")[2]
+    assert not imported.exists() and not (elsewhere / "imported").exists()
+
+
+def test_a_module_is_found_for_its_signature_without_being_imported(stranger, cli, monkeypatch):
+    imported = stranger({"env.id": "telltale:make"}, own=True)
+    monkeypatch.delitem(sys.modules, "telltale")
+    imported.with_name("telltale.py").write_text(TELLTALE + "# edited")
+    assert (cli("eval", "run", "--episodes", 1)[0], imported.exists()) == (2, False)
+    imported.with_name("telltale.py").write_text(TELLTALE)
+    assert cli("eval", "run", "--episodes", 1)[0] == 0
+
+
+def test_with_no_home_to_write_in_a_run_trains_and_stays_a_strangers(stranger, cli, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", os.devnull)
+    stranger({"env.id": "telltale.py:make"}, own=True)
+    assert cli("eval", "run")[0] == 2
+    assert cli("eval", "run", "--episodes", 1, "--env", "telltale.py:make")[0] == 0
 
 
 READING_CHECKPOINTS = [

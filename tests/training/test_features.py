@@ -209,12 +209,13 @@ def test_other_encoders_learn(score, encoder):
 
 
 @pytest.mark.parametrize("frozen", [True, False])
-def test_the_users_encoder_can_be_frozen_and_needs_trust(train, frozen):
+def test_the_users_encoder_can_be_frozen_and_needs_trust(train, frozen, switch_account):
     run = train(
         pictured, 100, {"model.encoder": f"{__file__}:Mine", "model.freeze_encoder": frozen}
     )
     before, after = before_and_after(run)
     assert torch.equal(before.dense.weight, after.dense.weight) == frozen
+    switch_account()
     with pytest.raises(pixelpg.InputError, match="trust"):
         pixelpg.load(run)
 

@@ -1,0 +1,37 @@
+"""Give names to the classes and functions in a user's settings, which are saved as text."""
+
+import copy
+from typing import Any
+
+from pixelpg.config.reading import Layer
+from pixelpg.envs.factory import name_of
+from pixelpg.given import Given
+
+
+def with_names(user: Layer) -> tuple[Layer, Given]:
+    """The settings with a name wherever code stood for an import path, and that code."""
+    objects: dict[str, Any] = {}
+
+    def named(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(named, value))
+        if isinstance(value, dict) and "id" in value:  # a wrapper with its arguments
+            return value | {"id": named(value["id"])}
+        if not callable(value):
+            return value
+        name = name_of(value)
+        while objects.setdefault(name, value) is not value:  # all lambdas have one name
+            name += "+"
+        return name
+
+    def renamed(table: Any, key: str, *deeper: str) -> Any:
+        if not isinstance(table, dict):
+            return table  # validation will name it
+        table = copy.copy(table)
+        for each in table.keys() if key == "*" else table.keys() & {key}:
+            table[each] = renamed(table[each], *deeper) if deeper else named(table[each])
+        return table
+
+    for place in ("algo", "env.wrappers", "model.encoder", "teams.*.model.encoder"):
+        user = renamed(user, *place.split("."))
+    return user, Given(objects)
