@@ -21,7 +21,7 @@ from tools.checks import settings_docs
 CLASSES = "Agent InputError OnlineAgent PixelpgError Report Run RunError"
 CALLS = {
     "OnlineAgent": "observation_space action_space algo seed config",
-    "collect": "run out * env episodes seed max_steps trust",
+    "collect": "run out * env episodes seed max_steps trust format",
     "compare": "runs",
     "export": "run out * trust",
     "plot": "runs out x",
@@ -32,7 +32,7 @@ CALLS = {
     "record": "run out * env episodes seed greedy max_steps overlay grid before_after trust",
     "resume": "run * steps env device workers trust progress algo on_update",
     "train": "env algo * preset config steps stop_at seed device workers checkpoint_every out "
-    "progress start_from on_update",
+    "progress start_from on_update seeds",
     "Agent.reset": "",
     "Agent.act": "observation mask greedy",
     "Agent.predict": "observation mask greedy",
@@ -44,7 +44,7 @@ CALLS = {
 }
 FLAGS = {
     "train": "env --algo --preset --config --set --steps --stop-at --seed --device --workers "
-    "--checkpoint-every --out --from --on-update",
+    "--checkpoint-every --out --from --on-update --seeds",
     "resume": "run --steps --env --device --workers --trust --algo --on-update",
     "check": "env --set --out",
     "eval": "run --env --episodes --seed --greedy --max-steps --json --all-checkpoints --dataset "

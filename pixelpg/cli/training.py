@@ -63,6 +63,9 @@ def train(
         Option("--from", metavar="RUN", help="Start with this run's policy and preprocessing."),
     ] = None,
     on_update: OnUpdate = None,
+    seeds: Annotated[
+        str | None, Option(metavar="0,1,2", help="Train a run for each, and compare them.")
+    ] = None,
 ) -> None:
     """Train an agent and write a run folder."""
     settings = merge(read_file(config) if config else {}, parse_assignments(assignments or ()))
@@ -86,7 +89,7 @@ def resume(
     _report(context, lambda: api.resume(**options.given(context)))
 
 
-def _report(context: Context, work: Callable[[], Run]) -> None:
+def _report(context: Context, work: Callable[[], Run | list[Run]]) -> None:
     program = context.find_root().info_name
     leads = os.environ.get("RANK", "0") == "0" or "MASTER_ADDR" not in os.environ
     hook = ["--on-update", name] if (name := context.params["on_update"]) else []
@@ -97,9 +100,9 @@ def _report(context: Context, work: Callable[[], Run]) -> None:
         raise KeyboardInterrupt(f"{stop}{hint}") from None
     if not leads:
         return
-    print(
-        f"{_headline(run)} after {run.steps:,} steps and {run.seconds:,.0f} s. Saved in {run.path}"
-    )
+    if isinstance(run, list):
+        return _report_seeds(program, run)
+    print(_outcome(run))
     if total := sum(run.time_spent.values()):
         print("Time:", ", ".join(f"{name} {s / total:.0%}" for name, s in run.time_spent.items()))
     print("Next:")
@@ -107,6 +110,24 @@ def _report(context: Context, work: Callable[[], Run]) -> None:
     print(" ", program, _arguments("record", run, "--out", str(run.path / "play.gif")))
     print(" ", program, shlex.join(["plot", str(run.path), "--out", str(run.path / "curve.png")]))
     print(" ", program, _arguments("resume", run, "--steps", str(2 * run.steps), *hook))
+
+
+def _report_seeds(program: str | None, runs: list[Run]) -> None:
+    from pixelpg.evaluation.compare import compare  # scipy is slow to import
+    from pixelpg.evaluation.summaries import describe_comparison
+
+    print(*map(_outcome, runs), sep="\n")
+    if any(run.score is not None for run in runs):
+        print(describe_comparison(compare(runs)))
+    parent = runs[0].path.parent
+    print("Next:")
+    print(" ", program, _arguments("eval", runs[0]))
+    print(" ", program, shlex.join(["plot", str(parent), "--out", str(parent / "curves.png")]))
+
+
+def _outcome(run: Run) -> str:
+    spent = f"{run.steps:,} steps and {run.seconds:,.0f} s"
+    return f"{_headline(run)} after {spent}. Saved in {printable(run.path)}"
 
 
 def _arguments(name: str, run: Run, *more: str) -> str:

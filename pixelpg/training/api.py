@@ -1,9 +1,10 @@
 """Start and resume runs."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from pixelpg.config.resolving import Settings, user_layer, validate
 from pixelpg.config.settings import Config
@@ -17,6 +18,7 @@ from pixelpg.training.hook import Hook, Update
 from pixelpg.training.job import Job, Run
 from pixelpg.training.naming import with_names
 from pixelpg.training.remote import in_workers
+from pixelpg.training.seeds import read_seeds, train_seeds
 
 __all__ = ["Run", "resume", "train"]
 
@@ -39,8 +41,9 @@ def train(
     progress: bool = True,
     start_from: PathLike | None = None,
     on_update: OnUpdate = None,
-) -> Run:
-    """Train an agent and write a run folder.
+    seeds: Iterable[int] | str | None = None,
+) -> Any:
+    """Train an agent, write a run folder and return its `Run`, or with `seeds` a list of them.
 
     `env` is an id, an import path, a function that makes the environment, or an environment.
     `algo` is a learner's name, import path or class.
@@ -61,7 +64,13 @@ def train(
         settings = inheriting.with_loaded_settings(settings)
     folder = None if out is None else Path(out)
     job = Job(settings, env, folder, algo, progress=progress, given=given, hook=hook)
-    return _run(job, validate(settings), workers)
+    if seeds is None:
+        return _run(job, validate(settings), workers)
+    if seed is not None:
+        raise InputError("--seed and --seeds both choose the seed. Leave one out.")
+    return train_seeds(
+        job, read_seeds(seeds), lambda one: _run(one, validate(one.settings), workers)
+    )
 
 
 def resume(

@@ -8,6 +8,7 @@ import torch
 
 from pixelpg.config.settings import Config, TeamSettings
 from pixelpg.errors import InputError, log
+from pixelpg.nets.footprint import check_networks_fit
 from pixelpg.nets.policy import Design, Policy, make_policy
 from pixelpg.nets.resnet import ResNet18
 from pixelpg.preprocessing.observations import label
@@ -21,6 +22,8 @@ HEAD = ("action_head.", "log_std", "value_head.", "value_scale.")
 def new_policies(plan: Plan) -> dict[str, Policy]:
     """On the CPU, so that every device and worker starts from the same weights."""
     config, policies = plan.config, {}
+    networks = [(team, _design(plan, name)) for name, team in plan.layout.teams.items()]
+    check_networks_fit(networks, config.device, config.workers)
     for name, team in plan.layout.teams.items():
         earlier = config.teams.get(name, TeamSettings()).load
         with torch.random.fork_rng([]):
@@ -49,12 +52,14 @@ def check_learnable(plan: Plan, name: str, policy: Policy) -> None:
         )
 
 
-def _fresh(plan: Plan, name: str, team: Team) -> Policy:
+def _design(plan: Plan, name: str) -> Design:
     settings = plan.config.for_team(name)
     head, normalize = plan.learner.head(settings), settings.learn.normalize_values
-    policy = make_policy(
-        team, Design(**dict(head), model=settings.model, normalize_values=normalize)
-    )
+    return Design(**dict(head), model=settings.model, normalize_values=normalize)
+
+
+def _fresh(plan: Plan, name: str, team: Team) -> Policy:
+    settings, policy = plan.config.for_team(name), make_policy(team, _design(plan, name))
     if settings.model.weights:
         resnets = [module for module in policy.modules() if isinstance(module, ResNet18)]
         if not resnets:

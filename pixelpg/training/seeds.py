@@ -1,0 +1,57 @@
+"""Train the same settings on several seeds."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+
+from pixelpg.config.reading import merge
+from pixelpg.config.resolving import validate
+from pixelpg.envs.factory import name_of
+from pixelpg.errors import InputError
+from pixelpg.storage.runs import CONFIG, RunFolder
+from pixelpg.training.job import Job, Run
+
+MAX_SEEDS = 1000
+
+
+def read_seeds(seeds: str | Iterable[int]) -> list[int]:
+    words = seeds.replace(",", " ").split() if isinstance(seeds, str) else seeds
+    with contextlib.suppress(TypeError):
+        texts = [str(word) for word, _ in zip(words, range(MAX_SEEDS + 1), strict=False)]
+        numbers = [int(text) for text in texts if text.isascii() and text.isdigit()]
+        if 0 < len(texts) == len(set(numbers)) <= MAX_SEEDS:
+            return numbers
+    raise InputError(
+        f"--seeds should be up to {MAX_SEEDS:,} different whole numbers, such as 0,1,2, not "
+        f"{seeds!r:.60}."
+    )
+
+
+def train_seeds(job: Job, seeds: list[int], run_one: Callable[[Job], Run]) -> list[Run]:
+    with _parent_folder(job) as parent:
+        jobs = [
+            replace(job, settings=merge(job.settings, {"seed": seed}), folder=parent.for_seed(seed))
+            for seed in seeds
+        ]
+        for each in jobs:
+            validate(each.settings)
+            RunFolder(each.folder or "").check_unused()
+        return [run_one(each) for each in jobs]
+
+
+@contextlib.contextmanager
+def _parent_folder(job: Job) -> Iterator[RunFolder]:
+    """One that has runs of other seeds may take more."""
+    if job.folder:
+        parent = RunFolder(job.folder)
+        if parent.path.is_file() or parent.inside(CONFIG).exists():
+            parent.check_unused()
+        yield parent
+        return
+    named = {} if job.env is None else {"env": {"id": name_of(job.env)}}
+    parent = RunFolder.fresh(validate(merge(job.settings, named)))
+    try:
+        yield parent
+    finally:
+        with contextlib.suppress(OSError):  # it is empty if the input was bad
+            parent.path.rmdir()

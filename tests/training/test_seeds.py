@@ -1,0 +1,28 @@
+import pytest
+
+import pixelpg
+from pixelpg.storage.runs import RunFolder
+from tests.training.fragile import TINY, TINY_FLAGS
+from tools.checks.fault_run import differences
+
+
+def test_each_seed_is_the_run_it_would_be_alone_and_they_are_compared(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code, out, _ = cli("train", "CartPole-v1", *TINY_FLAGS, "--seeds", "0,1,10")
+    parent = RunFolder(tmp_path / "runs/cartpole-v1-ppo-1")
+    assert code == 0 and "3 runs" in out and "runs from" in out
+    assert [path.name for path in parent.seeds()] == ["seed-0", "seed-1", "seed-10"]
+    alone = pixelpg.train("CartPole-v1", config=TINY, seed=1, out="alone")
+    assert not differences(alone.path, parent.for_seed(1))
+    assert cli(*out.splitlines()[-1].split()[1:])[0] == 0
+
+
+def test_a_folder_takes_more_seeds_but_never_one_twice(tmp_path):
+    def train(seeds):
+        return pixelpg.train("CartPole-v1", config=TINY, seeds=seeds, out=tmp_path)
+
+    assert [run.path.name for run in train(range(2))] == ["seed-0", "seed-1"]
+    with pytest.raises(pixelpg.InputError, match="never overwrites"):
+        train([2, 1])
+    train([2])
+    assert len(pixelpg.compare(tmp_path)["groups"][0]["runs"]) == 3
