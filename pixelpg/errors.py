@@ -5,6 +5,7 @@ import difflib
 import importlib
 import logging
 import shlex
+import subprocess
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
@@ -91,6 +92,12 @@ def printable(name: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(name))
 
 
+def command_line(words: Iterable[object]) -> str:
+    """A command to be typed into this system's shell."""
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return printable(join([str(word) for word in words]))
+
+
 def report(kind: str, message: str) -> None:
     """Print one line on stderr. Text from a stranger's file can't steer the terminal."""
     line = printable(" ".join(message.splitlines()))
@@ -122,7 +129,7 @@ def require(module: str, extra: str) -> ModuleType:
 
 
 def _how_to_install(extra: str) -> str:
-    install = f"{shlex.quote(sys.executable)} -m pip install"
+    install = f"{command_line([sys.executable])} -m pip install"
     if (CHECKOUT / "pyproject.toml").is_file():
         return f'In {CHECKOUT}, run: {install} -e ".[{extra}]"'
     # This Python has pixelpg already, so pip fetches the extra's packages alone.

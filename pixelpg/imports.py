@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from pixelpg.errors import InputError, suggest
+from pixelpg.guests import Guest, our_folder
 
 
 def names_code(reference: str) -> bool:
@@ -21,7 +22,8 @@ def import_reference(reference: str) -> tuple[ModuleType, str]:
     """Import the module before the colon, and return it with the name after it."""
     location, _, name = reference.rpartition(":")
     try:
-        return _import_file(Path(location)) if location.endswith(".py") else _import(location), name
+        with Guest(location).running():
+            return (_import_file if location.endswith(".py") else _import)(location), name
     except InputError:
         raise
     except (Exception, SystemExit) as error:
@@ -48,13 +50,13 @@ def _place_of(error: BaseException) -> str:
 
 def _import(module: str) -> ModuleType:
     # `python -m` has the working folder on its path; the installed command should act the same.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    if str(our_folder()) not in sys.path:
+        sys.path.append(str(our_folder()))
     return importlib.import_module(module)
 
 
-def _import_file(path: Path) -> ModuleType:
-    path = path.expanduser().resolve()
+def _import_file(location: str) -> ModuleType:
+    path = (our_folder() / Path(location).expanduser()).resolve()
     if not path.is_file():
         raise InputError(f"there is no file {path}. Check the path before the colon.")
     name = f"_pixelpg_user_{zlib.crc32(bytes(path)):08x}"

@@ -8,11 +8,12 @@ import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import psutil
 import torch
 
-from pixelpg.errors import InputError, RunError
+from pixelpg.errors import InputError, RunError, log
 
 
 def pick_device(name: str, local_rank: int = 0) -> torch.device:
@@ -20,7 +21,9 @@ def pick_device(name: str, local_rank: int = 0) -> torch.device:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", name):
         raise InputError(f"there is no device {name!r}. Use auto, cpu, cuda, cuda:N or mps.")
     gpus = 0 if name in ("cpu", "mps") else torch.cuda.device_count()
-    if name == "auto":  # the networks are too small for MPS to repay its cost for each call
+    if (
+        automatic := name == "auto"
+    ):  # the networks are too small for MPS to repay its cost for each call
         name = "cuda" if gpus and torch.cuda.is_available() else "cpu"
     if name == "mps" and not torch.backends.mps.is_available():
         raise InputError("this machine has no mps device. Use --device cpu.")
@@ -31,13 +34,28 @@ def pick_device(name: str, local_rank: int = 0) -> torch.device:
         raise InputError(
             f"there is no device {name}: torch sees {gpus} CUDA devices. Use --device auto or cpu."
         )
-    return torch.device("cuda", index)
+    device = torch.device("cuda", index)
+    try:  # torch lists cards for which it has no kernels, and those with too old a driver
+        torch.ones(1, device=device).add(1).item()
+    except (RuntimeError, AssertionError) as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        problem = (
+            f"torch can't compute on {device}: {reason}. Update the driver, or install a build "
+            "of torch that supports this card"
+        )
+        if not automatic:
+            raise InputError(f"{problem}, or use --device cpu.") from None
+        log.warning(f"{problem}. The CPU is used.")
+        return torch.device("cpu")
+    return device
 
 
 @contextlib.contextmanager
 def computing(device: torch.device, threads: int) -> Iterator[None]:
     """Set torch up for a run, and leave it afterwards as the caller had it."""
-    before = torch.get_num_threads(), torch.backends.cudnn.allow_tf32
+    cudnn: Any = torch.backends.cudnn
+    # Reading the older `allow_tf32` raises once the caller has used these.
+    before = torch.get_num_threads(), cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
     torch.set_num_threads(threads)
     try:
         with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
@@ -49,7 +67,9 @@ def computing(device: torch.device, threads: int) -> Iterator[None]:
         ) from None
     finally:
         torch.set_num_threads(before[0])
-        torch.backends.cudnn.allow_tf32 = before[1]
+        if (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) != before[1:]:
+            cudnn.allow_tf32 = before[1] == "tf32"
+            cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before[1:]
 
 
 def usable_cores() -> int:

@@ -72,7 +72,10 @@ class Ranks:
         """Add up across workers, in place."""
         if self.size > 1:
             with self._talking():
-                dist.all_reduce(tensor, group=self._device_group)
+                shared = tensor.cpu() if tensor.is_mps else tensor  # gloo has no mps
+                dist.all_reduce(shared, group=self._device_group)
+                if shared is not tensor:
+                    tensor.copy_(shared)
         return tensor
 
     def meet(self) -> None:

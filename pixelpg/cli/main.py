@@ -1,19 +1,30 @@
 """The `pixelpg` command, and how its failures become messages and exit codes."""
 
-import shlex
+import contextlib
+import os
 import shutil
 import signal
 import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from pixelpg import __version__
 from pixelpg.cli import check, policies, training
-from pixelpg.errors import InputError, RunError, Untrusted, printing_notices, report, show_cause
+from pixelpg.cli.terminal import expand_patterns, prepare_streams
+from pixelpg.errors import (
+    InputError,
+    RunError,
+    Untrusted,
+    command_line,
+    printing_notices,
+    report,
+    show_cause,
+)
+from pixelpg.guests import clock
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 COMMANDS: dict[str, Callable[..., None]] = {"train": training.train, "resume": training.resume}
@@ -33,8 +44,12 @@ def _top(
 
 def run(arguments: list[str], program: str = "pixelpg") -> int:
     """Run a command and return its exit code. Hints start with `program`."""
+    argv, sys.argv = sys.argv, sys.argv[:1]  # an environment may have a parser of its own
     try:
-        command = typer.main.get_command(app)
+        command: Any = typer.main.get_command(app)
+        options = (option for each in command.commands.values() for option in each.params)
+        valued = {name for o in options if not getattr(o, "is_flag", True) for name in o.opts}
+        arguments = expand_patterns(arguments, valued)
         with printing_notices(), command.make_context(program, list(arguments)) as context:
             command.invoke(context)
         return 0
@@ -42,7 +57,7 @@ def run(arguments: list[str], program: str = "pixelpg") -> int:
         return done.exit_code
     except Untrusted as error:
         extra = ["--env", error.env] if error.env else ["--trust"]
-        again = f"{program} {shlex.join([*arguments, *extra])}"
+        again = f"{program} {command_line([*arguments, *extra])}"
         also = " (or add --trust)" if error.env else ""
         return _fail(2, f"{error.reason} If you trust the run{also}, type: {again}")
     except InputError as error:
@@ -57,6 +72,8 @@ def run(arguments: list[str], program: str = "pixelpg") -> int:
             return _fail(2, f"{error.format_message().rstrip('.')}. See --help.")
         traceback.print_exc()
         return _fail(1, f"{type(error).__name__}: {error}")
+    finally:
+        sys.argv = argv
 
 
 def _fail(code: int, message: str) -> int:
@@ -69,9 +86,15 @@ def _program() -> str:
     if shutil.which("pixelpg"):
         return "pixelpg"
     is_script = Path(sys.argv[0]).stem == "pixelpg"
-    return shlex.join([sys.argv[0]] if is_script else [sys.executable, "-m", "pixelpg"])
+    return command_line([sys.argv[0]] if is_script else [sys.executable, "-m", "pixelpg"])
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # tidy up as for Ctrl-C
-    sys.exit(run(sys.argv[1:], _program()))
+    clock.give_up = lambda message: os._exit(_fail(1, message))  # every save is whole already
+    prepare_streams(reserve_stdout="--json" in sys.argv)
+    code = run(sys.argv[1:], _program())
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    sys.stdout = sys.stderr  # for what an environment prints as the interpreter ends
+    sys.exit(code)

@@ -11,6 +11,7 @@ from pixelpg.envs.scoring import take_earned
 from pixelpg.envs.values import checked_flag
 from pixelpg.envs.values import checked_reward as checked_reward
 from pixelpg.errors import EnvFault, log
+from pixelpg.guests import Guest
 from pixelpg.preprocessing.observations import MASK_KEY
 from pixelpg.specs import SOLO
 
@@ -106,12 +107,20 @@ def adapt(env: Any) -> Game:
     return ParallelAdapter(env) if hasattr(env, "possible_agents") else GymAdapter(env)
 
 
-def close_quietly(env: Any) -> None:
+def close_quietly(env: Any, guest: Guest | None = None) -> None:
     """A failure to close must not hide the error, or the result, that came before it."""
     try:
-        getattr(env, "close", lambda: None)()
-    except Exception as error:
+        with (guest or Guest()).running():
+            getattr(env, "close", lambda: None)()
+    except EnvFault as fault:
+        log.warning(f"the environment's close() failed: {fault}")
+    except (Exception, SystemExit) as error:
         log.warning(f"the environment's close() raised {error!r}")
+
+
+def mask_of(outcome: Outcome, agent: str) -> Any:
+    mask, observation = outcome.masks.get(agent), outcome.observations.get(agent)
+    return observation.get(MASK_KEY) if mask is None and isinstance(observation, Mapping) else mask
 
 
 def moves_to_mask(moves: Any, space: gym.Space) -> Any:

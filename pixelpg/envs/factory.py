@@ -1,10 +1,11 @@
 """Make environments from an id, an import path, a function or an instance."""
 
 import contextlib
+import functools
 import importlib.util
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import cloudpickle
@@ -14,14 +15,21 @@ from gymnasium.vector import VectorEnv
 from pixelpg.config.settings import EnvSettings
 from pixelpg.envs import wrappers
 from pixelpg.envs.adapters import OLD_GYM, close_quietly
+from pixelpg.envs.arguments import call_with
 from pixelpg.envs.emulator import NoopStart, WholeGames, ale_of
 from pixelpg.envs.layers import wrap
 from pixelpg.envs.scoring import keep_score
-from pixelpg.errors import InputError, PixelpgError, RunError, require, suggest
+from pixelpg.errors import EnvFault, InputError, PixelpgError, RunError, require, suggest
 from pixelpg.games.traffic import TRAFFIC, TrafficEnv
+from pixelpg.guests import Guest
 from pixelpg.imports import import_reference, names_code
 
 EnvLike = Any  # an id or import path, a function that makes an environment, or an environment
+NO_TURNS = (
+    "Turn-based play isn't supported: all agents must act at once. To train one player, put its "
+    "opponent inside a Gymnasium environment."
+)
+LEAST_SECONDS_TO_MAKE = 15.0  # whatever `env.timeout` is, since the first imports libraries
 
 
 def name_of(env: EnvLike) -> str:
@@ -53,32 +61,43 @@ class EnvFactory:
             return None
         return spec.kwargs | self.settings.kwargs
 
+    @property
+    def guest(self) -> Guest:
+        return Guest(self.settings.id.rpartition(":")[0] or self.settings.id, self.settings.timeout)
+
     def make(self, film: bool = False) -> Any:
         """A new environment. With `film` it renders, if it can."""
         settings = self.settings
-        try:
+        patient = Guest(self.guest.name, max(settings.timeout, LEAST_SECONDS_TO_MAKE))
+        with self._explaining(), patient.running():
             env = self._make_plain(film or settings.from_pixels, film and not settings.from_pixels)
             if not self.single and _may_be_blind(env):
-                close_quietly(env)
+                close_quietly(env, self.guest)
                 env = self._make_plain(render=True, every_frame=False)
+        try:
+            with self._explaining(), patient.running():
+                return self._dressed(env)
+        except BaseException:
+            close_quietly(env, self.guest)
+            raise
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        name = self.settings.id
+        try:
+            yield
+        except EnvFault as fault:
+            raise RunError(f"making {name}: {fault}") from None
         except PixelpgError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             # Any other TypeError is a bug in the environment, whose traceback should show.
-            misfit = isinstance(error, TypeError) and (settings.kwargs or "argument" in str(error))
-            if misfit or isinstance(error, ImportError | gym.error.Error):
+            misfit = self.settings.kwargs or "argument" in str(error)
+            if isinstance(error, (ImportError, gym.error.Error, *[TypeError] * bool(misfit))):
                 raise InputError(
-                    f"can't make {settings.id}: {error}\n"
-                    "Check env.kwargs, and install what it needs."
+                    f"can't make {name}: {error}\nCheck env.kwargs, and install what it needs."
                 ) from error
-            raise RunError(
-                f"making {settings.id} raised {type(error).__name__}: {error}"
-            ) from error
-        try:
-            return self._dressed(env)
-        except BaseException:
-            close_quietly(env)
-            raise
+            raise RunError(f"making {name} raised {type(error).__name__}: {error}") from error
 
     def _dressed(self, env: Any) -> Any:
         """The user's wrappers lie next to the game, and those that settings turn on lie outside."""
@@ -106,7 +125,7 @@ class EnvFactory:
 
     def make_single(self, film: bool = False) -> Any:
         if isinstance(env := self.make(film), VectorEnv):
-            close_quietly(env)
+            close_quietly(env, self.guest)
             raise InputError(
                 "this needs one environment, not a vector of them. Name one with "
                 "--env path/file.py:name, or in Python with env=..."
@@ -115,7 +134,7 @@ class EnvFactory:
 
     def _make_plain(self, render: bool, every_frame: bool) -> Any:
         if self.single:
-            return _borrow(self.given)
+            return _borrow(self.given, self.settings)
         name, kwargs = self.settings.id, dict(self.settings.kwargs)
         maker = self.given or (TrafficEnv if name == TRAFFIC else None)
         if maker is None and names_code(name):
@@ -129,6 +148,8 @@ class EnvFactory:
                 )
             maker = getattr(maker, "parallel_env", maker)  # PettingZoo's games are modules
         if maker is not None:
+            if inspect.ismodule(maker) and hasattr(maker, "raw_env"):
+                raise InputError(f"{self.settings.id} is a turn-based game. {NO_TURNS}")
             if not callable(maker):
                 raise InputError(f"{self.settings.id} should be a class or a function.")
             return _call(maker, kwargs, _render_mode(maker, every_frame) if render else None)
@@ -144,12 +165,14 @@ class EnvFactory:
             )
             if render and (mode := _render_mode(creator, every_frame)):
                 kwargs["render_mode"] = mode
-            return gym.make(spec, disable_env_checker=True, **kwargs)
+            return call_with(
+                functools.partial(gym.make, spec, disable_env_checker=True), kwargs, creator
+            )
         if spec := _zoo_spec(name):
             import pettingzoo
 
             kwargs |= {"render_mode": "rgb_array"} if render else {}
-            return pettingzoo.make("parallel", spec, **kwargs)
+            return call_with(functools.partial(pettingzoo.make, "parallel", spec), kwargs)
         raise InputError(
             f"unknown environment {name!r}.{suggest(name, [*gym.registry, TRAFFIC])} Give a "
             "Gymnasium or PettingZoo id, package.module:name or path/file.py:name."
@@ -169,7 +192,13 @@ def pack(value: Any, name: str) -> bytes:
 
 
 def unpack(packed: bytes) -> Any:
-    value, specs = cloudpickle.loads(packed)
+    try:
+        value, specs = cloudpickle.loads(packed)
+    except Exception as error:
+        raise InputError(
+            f"the environment can't be rebuilt in another process: {error!r}. Give its import "
+            "path instead."
+        ) from None
     gym.registry.update(specs)
     return value
 
@@ -183,13 +212,13 @@ def _may_be_blind(env: Any) -> bool:
 
 def _call(maker: Callable[..., Any], kwargs: dict[str, Any], render_mode: str | None) -> Any:
     if render_mode is None:
-        return maker(**kwargs)
+        return call_with(maker, kwargs)
     try:
-        return maker(**kwargs | {"render_mode": render_mode})
+        return call_with(maker, kwargs | {"render_mode": render_mode})
     except TypeError as error:  # its **kwargs went to something that doesn't render
         if "render_mode" not in str(error):
             raise
-        return maker(**kwargs)
+        return call_with(maker, kwargs)
 
 
 def _render_mode(maker: Any, every_frame: bool) -> str | None:
@@ -219,7 +248,11 @@ def _zoo_spec(name: str) -> Any:
     import pettingzoo
 
     registry = getattr(pettingzoo, "parallel_registry", {})
-    return registry.get(name) or registry.get("-v".join(name.rsplit("_v", 1)))
+    spellings = name, "-v".join(name.rsplit("_v", 1))
+    spec = registry.get(spellings[0]) or registry.get(spellings[1])
+    if spec is None and any(key in getattr(pettingzoo, "aec_registry", ()) for key in spellings):
+        raise InputError(f"{name} is a turn-based game. {NO_TURNS}")
+    return spec
 
 
 def _silence_emulator() -> None:
@@ -228,11 +261,13 @@ def _silence_emulator() -> None:
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
-def _borrow(env: Any) -> Any:
+def _borrow(env: Any, settings: EnvSettings) -> Any:
     if isinstance(env, VectorEnv):
         return wrappers.BorrowedVector(env)
     if isinstance(env, gym.Env):
         return wrappers.Borrowed(env)
+    if hasattr(env, "agent_iter") or hasattr(env, "env_method"):
+        _check_kind(env, settings)
     raise InputError(
         f"can't use {env!r:.60}. Give an id, or a function that makes the environment."
     )
@@ -242,8 +277,13 @@ def _check_kind(env: Any, settings: EnvSettings) -> None:
     if isinstance(env, gym.Env):
         return
     if hasattr(env, "agent_iter"):
+        if getattr(env, "metadata", {}).get("is_parallelizable"):
+            raise InputError(f"{settings.id} is PettingZoo's turn-based form. Give parallel_env.")
+        raise InputError(f"{settings.id} is a turn-based game. {NO_TURNS}")
+    if hasattr(env, "env_method") and hasattr(env, "step_wait"):
         raise InputError(
-            f"{settings.id} is a turn-based PettingZoo environment. Give its parallel_env instead."
+            f"{settings.id} is a Stable-Baselines3 VecEnv. Give a function that makes one "
+            "environment: pixelpg makes env.count copies, and stacks and normalises them itself."
         )
     if not (isinstance(env, VectorEnv) or hasattr(env, "possible_agents")):
         if not all(hasattr(env, key) for key in ("step", "observation_space", "action_space")):

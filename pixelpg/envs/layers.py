@@ -1,15 +1,18 @@
 """Look through an environment's wrappers, and add those that `env.wrappers` names."""
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
+from pixelpg.envs.arguments import call_with
 from pixelpg.errors import InputError, suggest
 from pixelpg.imports import load_reference, names_code
 
 WRAPPER_FORMS = 'Give package.module:name or path/file.py:name, or {id = "...", argument = value}.'
+SCALED_SCORES = ", and a score that is counted above it isn't the game's"
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -47,6 +50,24 @@ def time_limit(env: Any) -> int | None:
     return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
 
 
+def unsaved_statistics(env: Any) -> list[str]:
+    """A note for each wrapper that normalises by running statistics."""
+    kinds = {
+        "obs_rms": ("NormalizeObservation", "inputs"),
+        "return_rms": ("NormalizeReward", "values"),
+    }
+    notes = []
+    for attribute, (usual, what) in kinds.items():
+        names = [type(x).__name__ for x in layers(env) if attribute in getattr(x, "__dict__", ())]
+        for name in names or [usual] * members_have(env, attribute):
+            notes.append(
+                f"{name} keeps running statistics that the run doesn't save, so evaluation and "
+                f"resuming start with fresh ones{SCALED_SCORES * (what == 'values')}. Leave it "
+                f"out: pixelpg normalises {what} itself."
+            )
+    return notes
+
+
 def members_have(env: Any, name: str) -> bool:
     """Whether this is a vector environment whose members all have the attribute."""
     inner = getattr(env, "unwrapped", None)
@@ -69,7 +90,7 @@ def _wrapped(env: Any, name: str, arguments: dict[str, Any]) -> Any:
     if not callable(wrapper):
         raise InputError(f"env.wrappers: {name} is no class or function. {advice}")
     try:
-        wrapped = wrapper(env, **arguments)
+        wrapped = call_with(functools.partial(wrapper, env), arguments)
     except Exception as error:
         raise InputError(
             f"env.wrappers: {name} raised {type(error).__name__}: {error}. {advice}"

@@ -14,15 +14,16 @@ from gymnasium.vector import VectorEnv
 
 from pixelpg.config.settings import Config, LearnerSettings
 from pixelpg.envs import vector
-from pixelpg.envs.adapters import Game, Outcome, ParallelAdapter, adapt, close_quietly
+from pixelpg.envs.adapters import Game, Outcome, ParallelAdapter, adapt, close_quietly, mask_of
 from pixelpg.envs.emulator import Emulator, ale_of, describe_emulator, find_batched_emulator
 from pixelpg.envs.factory import EnvFactory
-from pixelpg.envs.layers import time_limit
+from pixelpg.envs.layers import time_limit, unsaved_statistics
 from pixelpg.envs.runner import SEED_HALF
 from pixelpg.errors import InputError, blame, suggest
+from pixelpg.guests import Guest
 from pixelpg.preprocessing.actions import ActionCodec, describe_actions
 from pixelpg.preprocessing.neighbours import checked_graph, graph_of, inform_critics, link_teams
-from pixelpg.preprocessing.observations import MASK_KEY, describe_inputs, offers_inputs
+from pixelpg.preprocessing.observations import describe_inputs, offers_inputs
 from pixelpg.specs import SOLO, Layout, Team
 
 TIMED_STEPS = 5
@@ -36,17 +37,19 @@ class EnvInfo:
     neighbours: Mapping[str, Any] = field(default_factory=dict)
     vector_count: int = 0  # the size of a ready-made vector environment
     one_per_process: bool = False
+    sharing_tried: bool = False  # whether two copies have been tried in one process
     step_seconds: float = 0.0
     step_cpu_seconds: float = 0.0
     time_limit: int | None = None
     emulator: Emulator | None = None  # if it is an Atari game, under any wrappers
+    notes: list[str] = field(default_factory=list)
 
 
 def probe(factory: EnvFactory) -> EnvInfo:
-    env = factory.make()
+    env, guest = factory.make(), factory.guest
     try:
         if isinstance(env, VectorEnv):
-            with blame(vector.WHOLE_BATCH, 0):
+            with blame(vector.WHOLE_BATCH, 0), guest.running():
                 observations, infos = env.reset(seed=SEED_HALF)
                 first = _kept(vector.split(env, observations, infos)[0])
                 emulator = find_batched_emulator(env, infos)
@@ -57,14 +60,15 @@ def probe(factory: EnvFactory) -> EnvInfo:
                 vector_count=env.num_envs,
                 time_limit=time_limit(env),
                 emulator=emulator,
+                notes=unsaved_statistics(env),
             )
-        with blame(0, 0):
+        with blame(0, 0), guest.running():
             game = adapt(env)
             first = _kept(game.reset(SEED_HALF))
-        later, (step_seconds, step_cpu_seconds) = _try_steps(game, first)
+        later, (step_seconds, step_cpu_seconds) = _try_steps(game, first, guest)
         emulator = None
         if ale_of(env):
-            with blame(0, 0):
+            with blame(0, 0), guest.running():
                 emulator = describe_emulator(env, factory.settings.frame_skip)
         return EnvInfo(
             game.spaces,
@@ -76,20 +80,21 @@ def probe(factory: EnvFactory) -> EnvInfo:
             step_cpu_seconds=step_cpu_seconds,
             time_limit=time_limit(env),
             emulator=emulator,
+            notes=unsaved_statistics(env),
         )
     finally:
-        close_quietly(env)
+        close_quietly(env, guest)
 
 
 def make_layout(env_info: EnvInfo, config: Config) -> tuple[Layout, list[str]]:
     """Group the agents into teams, and list what was assumed about their observations."""
-    teams, notes = {}, []
+    teams, notes = {}, list(env_info.notes)
     for name, agents in _group(env_info, config).items():
         observations, actions = env_info.spaces[agents[0]]
         samples = [outcome.observations.get(agents[0]) for outcome in env_info.samples]
         inputs, assumed = describe_inputs(observations, config.frames, samples)
         notes += [f"{name}: {note}" if env_info.multi_agent else note for note in assumed]
-        masked = any(_mask_of(each, a) is not None for each in env_info.samples for a in agents)
+        masked = any(mask_of(each, a) is not None for each in env_info.samples for a in agents)
         teams[name] = Team(
             agents=agents, inputs=inputs, actions=describe_actions(actions), masked=masked
         )
@@ -169,11 +174,6 @@ def _group(env_info: EnvInfo, config: Config) -> dict[str, tuple[str, ...]]:
     return groups
 
 
-def _mask_of(outcome: Outcome, agent: str) -> Any:
-    mask, observation = outcome.masks.get(agent), outcome.observations.get(agent)
-    return observation.get(MASK_KEY) if mask is None and isinstance(observation, Mapping) else mask
-
-
 def _kept(outcome: Outcome) -> Outcome:
     """The environment may redraw its arrays in place."""
     with contextlib.suppress(Exception):  # what can't be copied is no picture
@@ -181,17 +181,22 @@ def _kept(outcome: Outcome) -> Outcome:
     return outcome
 
 
-def _try_steps(game: Game, outcome: Outcome) -> tuple[list[Outcome], list[float]]:
+def _try_steps(game: Game, outcome: Outcome, guest: Guest) -> tuple[list[Outcome], list[float]]:
     """What a few steps bring, and the wall and CPU seconds of one, with its share of a reset."""
     codecs = {name: ActionCodec(describe_actions(pair[1])) for name, pair in game.spaces.items()}
     samples, seconds = [], []
-    with contextlib.suppress(Exception, SystemExit):  # the run reports faults, with their step
-        for step in range(1, TIMED_STEPS + 1):
-            actions = {a: codecs[a].any_legal(_mask_of(outcome, a)) for a in outcome.observations}
-            start = time.perf_counter(), time.process_time()
-            outcome = game.step(actions)
-            if any(outcome.terminated.values()) or any(outcome.truncated.values()):
-                outcome = game.reset(SEED_HALF + step)
-            seconds.append(np.subtract((time.perf_counter(), time.process_time()), start))
-            samples.append(_kept(outcome))
+    for step in range(1, TIMED_STEPS + 1):
+        with blame(0, step), guest.running():
+            try:
+                actions = {
+                    a: codecs[a].any_legal(mask_of(outcome, a)) for a in outcome.observations
+                }
+                start = time.perf_counter(), time.process_time()
+                outcome = game.step(actions)
+                if any(outcome.terminated.values()) or any(outcome.truncated.values()):
+                    outcome = game.reset(SEED_HALF + step)
+                seconds.append(np.subtract((time.perf_counter(), time.process_time()), start))
+                samples.append(_kept(outcome))
+            except (Exception, SystemExit):  # the run reports faults, with their step
+                break
     return samples, np.median(seconds, axis=0).tolist() if seconds else [0.0, 0.0]

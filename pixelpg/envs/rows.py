@@ -118,12 +118,14 @@ def join(timesteps: list[TimeStep]) -> TimeStep:
     return TimeStep(teams, episodes, sum(timestep.steps for timestep in timesteps))
 
 
-def share_of(decisions: Mapping[str, Decision], env: int, count: int) -> dict[str, Decision]:
-    """One environment's part of a batch of decisions."""
+def share_of(
+    decisions: Mapping[str, Decision], env: int, count: int, size: int = 1
+) -> dict[str, Decision]:
+    """The part of a batch of decisions for `size` environments, from `env` on."""
     shares = {}
     for name, (action, probabilities) in decisions.items():
         members = len(action) // count
-        columns = slice(env * members, (env + 1) * members)
+        columns = slice(env * members, (env + size) * members)
         shares[name] = Decision(action[columns], probabilities[columns])
     return shares
 

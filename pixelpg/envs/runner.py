@@ -1,8 +1,9 @@
 """Environments stepped in this process, seeded episode by episode so that they can be replayed."""
 
+import contextlib
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from pixelpg.envs.adapters import Outcome, adapt, close_quietly
 from pixelpg.envs.layers import method_of
 from pixelpg.envs.rows import RowBuilder, join, share_of
 from pixelpg.errors import blame
+from pixelpg.guests import Guest
 from pixelpg.specs import Layout
 from pixelpg.types import Decision, Envs, State, TimeStep
 
@@ -28,6 +30,7 @@ class EpisodeRules:
     max_steps: int = 0
     life_loss: bool = False
     info: tuple[str, ...] = ()
+    guest: Guest = field(default_factory=Guest)
 
     def builder(self, index: int) -> RowBuilder:
         return RowBuilder(self.layout, index, self.max_steps, self.life_loss, self.info)
@@ -36,26 +39,27 @@ class EpisodeRules:
 class EnvRunner:
     """One environment, with the seed and decisions that lead to its present state."""
 
-    def __init__(self, make: Callable[[], Any], rules: EpisodeRules, index: int) -> None:
+    def __init__(self, env: Any, rules: EpisodeRules, index: int) -> None:
         self.watch: Callable[[Outcome], None] = lambda _: None  # told at once: arrays get reused
         with blame(index, 0):
-            self.game = adapt(make())
-        self._builder = rules.builder(index)
-        self._rules, self._index = rules, index
-        self._steps = 0
-        self._seed = 0
+            self.game = adapt(env)
+        self._index, self._steps, self._seed = index, 0, 0
         self._history: list[Mapping[str, Decision]] = []
+        self.follow(rules)
+
+    def follow(self, rules: EpisodeRules) -> None:
+        self._rules, self._builder = rules, rules.builder(self._index)
         self._latest = self._builder.idle()
 
     def reset(self, seed: int | None) -> TimeStep:
-        with blame(self._index, self._steps):
+        with blame(self._index, self._steps), self._rules.guest.running():
             self._latest = self._builder.idle() if seed is None else self._begin(seed)
         return self._latest
 
     def step(self, decisions: Mapping[str, Decision]) -> TimeStep:
         builder, autoreset = self._builder, self._rules.autoreset
         self._steps += bool(builder.acting)
-        with blame(self._index, self._steps):
+        with blame(self._index, self._steps), self._rules.guest.running():
             timestep = self._play(decisions) if builder.acting else builder.idle()
             if autoreset and not builder.acting and not builder.cut_short:
                 timestep = self._begin(SEED_HALF + (self._seed + 1) % SEED_HALF, after=timestep)
@@ -66,7 +70,7 @@ class EnvRunner:
         if len(self._history) > MAX_REPLAYED_STEPS:
             return None
         history = {
-            name: [np.array(field) for field in zip(*(d[name] for d in self._history), strict=True)]
+            name: [np.array(part) for part in zip(*(d[name] for d in self._history), strict=True)]
             for name in self._rules.layout.teams
         }
         return {"seed": self._seed, "steps": self._steps, "history": history, "crc": self._crc()}
@@ -81,20 +85,18 @@ class EnvRunner:
             decisions = {
                 name: Decision(*fields) for name, fields in zip(history, step, strict=True)
             }
-            try:
-                self._latest = self._play(decisions)
-            except Exception:  # the replay went another way, where this action is illegal
-                return None
+            with blame(self._index, self._steps), self._rules.guest.running():
+                try:
+                    self._latest = self._play(decisions)
+                except Exception:  # the replay went another way, where this action is illegal
+                    return None
         self._steps = snapshot["steps"]
         return self._latest if self._crc() == snapshot["crc"] else None
 
     def call(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         function = method_of(self.game.env, method)
-        with blame(self._index, self._steps):
+        with blame(self._index, self._steps), self._rules.guest.running():
             return function(*arguments, **keywords)
-
-    def close(self) -> None:
-        close_quietly(self.game.env)
 
     def _begin(self, seed: int, after: TimeStep | None = None) -> TimeStep:
         self._seed, self._history = seed, []
@@ -120,33 +122,50 @@ class EnvRunner:
 
 
 class SerialEnvs(Envs):
-    def __init__(self, make: Callable[[], Any], rules: EpisodeRules, count: int) -> None:
-        self.count = count
-        self.runners = [EnvRunner(make, rules, index) for index in range(count)]
+    """Each method runs the guest once around them all, since that has a cost."""
+
+    def __init__(
+        self, make: Callable[[], Any], rules: EpisodeRules, count: int, first: int = 0
+    ) -> None:
+        self.count, self._rules = count, rules
+        self.runners: list[EnvRunner] = []
+        with contextlib.ExitStack() as stack:
+            for index in range(first, first + count):
+                env = make()
+                stack.callback(close_quietly, env, rules.guest)
+                self.runners.append(EnvRunner(env, rules, index))
+            self._closing = stack.pop_all()
 
     def reset(self, seeds: Sequence[int | None]) -> TimeStep:
-        return join([runner.reset(seed) for runner, seed in zip(self.runners, seeds, strict=True)])
+        return join(self._each(EnvRunner.reset, seeds))
 
     def step(self, decisions: dict[str, Decision]) -> TimeStep:
-        shares = (share_of(decisions, index, self.count) for index in range(self.count))
-        return join(
-            [runner.step(share) for runner, share in zip(self.runners, shares, strict=True)]
-        )
+        shares = [share_of(decisions, index, self.count) for index in range(self.count)]
+        return join(self._each(EnvRunner.step, shares))
 
     def snapshot(self) -> list[State] | None:
         return all_or_none([runner.snapshot() for runner in self.runners])
 
     def restore(self, snapshot: list[State]) -> TimeStep | None:
-        pairs = zip(self.runners, snapshot, strict=True)
-        timesteps = all_or_none([runner.restore(state) for runner, state in pairs])
+        timesteps = all_or_none(self._each(EnvRunner.restore, snapshot))
         return join(timesteps) if timesteps else None
 
     def call(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
         return [runner.call(method, arguments, keywords) for runner in self.runners]
 
-    def close(self) -> None:
+    def follow(self, rules: EpisodeRules) -> EpisodeRules:
+        """Run episodes by other rules from the next reset on, and return those until now."""
         for runner in self.runners:
-            runner.close()
+            runner.follow(rules)
+        before, self._rules = self._rules, rules
+        return before
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _each(self, method: Callable[[EnvRunner, Any], Any], values: Sequence[Any]) -> list[Any]:
+        with Guest(self._rules.guest.name).running():
+            return [method(runner, v) for runner, v in zip(self.runners, values, strict=True)]
 
 
 def watched(env: Any, rules: EpisodeRules, watch: Callable[[Outcome], None]) -> SerialEnvs:

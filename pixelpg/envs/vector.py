@@ -59,7 +59,7 @@ class VectorEnvs(Envs):
         self._keys = (*rules.info, *["episode"] * self._members_score)
 
     def reset(self, seeds: Sequence[int | None]) -> TimeStep:
-        with blame(WHOLE_BATCH, self._steps):
+        with blame(WHOLE_BATCH, self._steps), self._rules.guest.running():
             self._now = split(self._env, *self._seeded_reset([seed or 0 for seed in seeds]))
         self._ended[:] = False
         take_earned(self._env)
@@ -73,7 +73,7 @@ class VectorEnvs(Envs):
 
     def step(self, decisions: dict[str, Decision]) -> TimeStep:
         self._steps += 1
-        with blame(WHOLE_BATCH, self._steps):
+        with blame(WHOLE_BATCH, self._steps), self._rules.guest.running():
             observations, *results, infos = checked_step(self._env, self._actions(decisions))
             self._now = split(self._env, observations, infos, self._keys)
         earned = take_earned(self._env)
@@ -98,14 +98,14 @@ class VectorEnvs(Envs):
         if members_have(inner, method) or (
             not (self._gymnasiums_own or find_method(self._env, method)) and hasattr(inner, "call")
         ):
-            with blame(WHOLE_BATCH, self._steps):
+            with blame(WHOLE_BATCH, self._steps), self._rules.guest.running():
                 return list(inner.call(method, *arguments, **keywords))
         function = method_of(self._env, method)
-        with blame(WHOLE_BATCH, self._steps):
+        with blame(WHOLE_BATCH, self._steps), self._rules.guest.running():
             return [function(*arguments, **keywords)]
 
     def close(self) -> None:
-        close_quietly(self._env)
+        close_quietly(self._env, self._rules.guest)
 
     def _seeded_reset(self, seeds: list[Any]) -> tuple[Any, Any]:
         seed: Any = seeds if self._gymnasiums_own else seeds[0]
@@ -148,7 +148,7 @@ class VectorEnvs(Envs):
             return
         watched = () if self._gymnasiums_own else np.flatnonzero(~which)
         before = {index: copy.deepcopy(self._now[index].observations) for index in watched}
-        with blame(WHOLE_BATCH, self._steps):
+        with blame(WHOLE_BATCH, self._steps), self._rules.guest.running():
             outcomes = split(self._env, *self._env.reset(options={"reset_mask": which.copy()}))
             if not all(data_equivalence(before[i], outcomes[i].observations) for i in watched):
                 raise EnvFault(

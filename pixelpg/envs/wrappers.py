@@ -9,6 +9,7 @@ import numpy as np
 from pixelpg.envs.adapters import checked_step
 from pixelpg.envs.values import checked_reward
 from pixelpg.errors import InputError, blame
+from pixelpg.preprocessing.frames import renderings
 from pixelpg.preprocessing.observations import MASK_KEY
 
 
@@ -44,11 +45,17 @@ class FromPixels(gym.Wrapper):
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**arguments)
-        return self.env.render(), _with_mask(observation, info)
+        return _still(self.env.render()), _with_mask(observation, info)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = checked_step(self.env, action)
-        return self.env.render(), reward, terminated, truncated, _with_mask(observation, info)
+        return (
+            _still(self.env.render()),
+            reward,
+            terminated,
+            truncated,
+            _with_mask(observation, info),
+        )
 
 
 class VectorFromPixels(gym.vector.VectorWrapper):
@@ -61,15 +68,23 @@ class VectorFromPixels(gym.vector.VectorWrapper):
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
         observations, infos = self.env.reset(**arguments)
-        self._frames = np.array(self.env.render())
+        self._frames = self._stills()
         return self._frames, _with_mask(observations, infos)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
         observations, rewards, terminated, truncated, infos = checked_step(self.env, actions)
         if "final_obs" in infos:  # it is past rendering, so the frame before stands in
             infos = {**infos, "final_obs": self._frames}
-        self._frames = np.array(self.env.render())
+        self._frames = self._stills()
         return self._frames, rewards, terminated, truncated, _with_mask(observations, infos)
+
+    def _stills(self) -> np.ndarray:
+        rendered: Any = self.env.render()
+        return np.array([_still(each) for each in rendered])
+
+
+def _still(rendered: Any) -> Any:
+    return pictures[-1] if (pictures := renderings(rendered)) else None
 
 
 def _rendering_space(env: gym.Env | gym.vector.VectorEnv) -> gym.spaces.Box:
@@ -79,7 +94,7 @@ def _rendering_space(env: gym.Env | gym.vector.VectorEnv) -> gym.spaces.Box:
         frame = env.render()
     if isinstance(env, gym.vector.VectorEnv) and frame is not None:
         frame = frame[0]
-    if not isinstance(frame, np.ndarray):
+    if isinstance(frame, str) or (frame := _still(frame)) is None:
         raise InputError(
             "env.from_pixels needs an environment whose render() returns a picture. Give it "
             'the render_mode "rgb_array", or leave the setting out.'

@@ -10,7 +10,7 @@ import numpy as np
 from pixelpg.backend.device import usable_cores
 from pixelpg.envs.backends import choose_backend, open_envs
 from pixelpg.envs.factory import EnvFactory
-from pixelpg.envs.probe import check_fit, probe
+from pixelpg.envs.probe import EnvInfo, check_fit, probe
 from pixelpg.envs.runner import SEED_HALF, EpisodeRules
 from pixelpg.errors import InputError
 from pixelpg.nets.actor import Actor
@@ -35,22 +35,30 @@ class Transition(NamedTuple):
 class Evaluator:
     """An environment that has been checked against a policy's layout."""
 
-    def __init__(self, layout: Layout, factory: EnvFactory, max_steps: int | None = None) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        factory: EnvFactory,
+        max_steps: int | None = None,
+        env_info: EnvInfo | None = None,
+    ) -> None:
         if max_steps is not None and (not isinstance(max_steps, Integral) or max_steps < 1):
             raise InputError(f"--max-steps should be a whole number from 1 up, not {max_steps!r}.")
-        self.factory, self.env_info = factory, probe(factory)
+        self.factory, self.env_info = factory, env_info or probe(factory)
         check_fit(layout, self.env_info, factory.settings.id)
         usual = ATARI_MAX_STEPS if self.env_info.emulator else MAX_STEPS
         max_steps = max_steps or max(self.env_info.time_limit or 0, usual)
-        self.rules = EpisodeRules(layout, False, max_steps, info=factory.settings.info)
+        self.rules = EpisodeRules(
+            layout, False, max_steps, info=factory.settings.info, guest=factory.guest
+        )
 
     @contextlib.contextmanager
     def opened(self, count: int) -> Iterator[Envs]:
         cores = usable_cores()
         backend = choose_backend(self.factory, self.env_info, cores)
-        count = min(count, self.factory.settings.count) if backend == "process" else count
-        count = 1 if backend == "serial" and self.env_info.one_per_process else count
-        with contextlib.closing(open_envs(backend, self.factory, self.rules, count)) as envs:
+        count = min(count, self.factory.settings.count)
+        envs = open_envs(backend, self.factory, self.rules, count, cores, self.env_info)
+        with contextlib.closing(envs):
             yield envs
 
     def episodes(
@@ -63,13 +71,24 @@ class Evaluator:
         on_end: Callable[[], object] = lambda: None,
     ) -> list[Episode]:
         """Episodes `0..count-1`, in order. `on_end` is called as each one ends."""
-        finished = {}
         with self.opened(min(count, side_by_side)) as envs:
-            for transition in play(saved, envs, range(count), seed, greedy):
-                for episode in transition.after.episodes:
-                    finished[transition.episodes[episode.env]] = episode
-                    on_end()
-        return [finished[index] for index in range(count)]
+            return play_episodes(saved, envs, count, seed, greedy, on_end)
+
+
+def play_episodes(
+    saved: SavedPolicy,
+    envs: Envs,
+    count: int,
+    seed: int,
+    greedy: bool,
+    on_end: Callable[[], object] = lambda: None,
+) -> list[Episode]:
+    finished = {}
+    for transition in play(saved, envs, range(count), seed, greedy):
+        for episode in transition.after.episodes:
+            finished[transition.episodes[episode.env]] = episode
+            on_end()
+    return [finished[index] for index in range(count)]
 
 
 def check_episodes(count: int, seed: int) -> None:

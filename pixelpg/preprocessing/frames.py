@@ -6,8 +6,10 @@ import cv2
 import numpy as np
 
 from pixelpg.errors import EnvFault
-from pixelpg.preprocessing.observations import label, pick
+from pixelpg.preprocessing.observations import as_array, label, pick
 from pixelpg.specs import Input, Picture, Vector
+
+_CHANNELS = 1, 3, 4
 
 
 def prepare(spec: Input, observation: Any) -> np.ndarray:
@@ -21,6 +23,24 @@ def push(stack: np.ndarray, frame: np.ndarray) -> np.ndarray:
     if stack.shape == frame.shape:
         return frame
     return np.concatenate([stack[..., frame.shape[-1] :], frame], axis=-1)
+
+
+def renderings(rendered: Any) -> list[np.ndarray]:
+    """What `render` returned, as pictures with their channels last: none, one or a list."""
+    listed = isinstance(rendered, list | tuple) and all(map(_is_frame, rendered))
+    pictures = []
+    for frame in rendered if listed else [] if rendered is None else [rendered]:
+        picture = as_array(frame.convert("RGB") if hasattr(frame, "getpalette") else frame)
+        if picture.ndim == 3 and picture.shape[0] in _CHANNELS and picture.shape[2] > 4:
+            picture = np.moveaxis(picture, 0, -1)
+        if picture.ndim not in (2, 3) or not picture.size or picture.dtype.kind not in "buif":
+            raise EnvFault(f"`render` should give a height x width x 3 array, not {picture.shape}")
+        pictures.append(picture)
+    return pictures
+
+
+def _is_frame(value: Any) -> bool:
+    return hasattr(value, "getpalette") or getattr(value, "ndim", 0) >= 2
 
 
 def _checked(spec: Input, value: Any) -> np.ndarray:

@@ -71,7 +71,15 @@ def pick(observation: Any, path: Path) -> Any:
         raise EnvFault(
             f"{label(path)} is missing, though the observation space declares it"
         ) from None
-    return observation
+    return as_array(observation) if hasattr(observation, "detach") else observation
+
+
+def as_array(value: Any) -> np.ndarray:
+    """An array, a PIL image or a tensor, on any device and with or without a gradient."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if "bfloat" in str(value.dtype) else value
+    return np.asarray(value)
 
 
 def _leaves(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:

@@ -7,6 +7,8 @@ import gymnasium as gym
 import numpy as np
 
 from pixelpg.envs.adapters import Outcome
+from pixelpg.envs.emulator import ale_of, describe_emulator
+from pixelpg.envs.layers import layers
 from pixelpg.errors import EnvFault, blame, log
 from pixelpg.preprocessing import frames
 from pixelpg.recording import drawing
@@ -14,6 +16,7 @@ from pixelpg.specs import Layout, Picture
 
 ATARI_FPS, DEFAULT_FPS = 60, 10
 MIN_SIDE = 400  # of a picture's longer side; smaller ones are enlarged by a whole factor
+BLANK_FRAMES = 30  # more than a game takes to fade in
 _MAX_PLANES = 16
 
 
@@ -27,25 +30,40 @@ class Camera:
         self.animated = mode == "rgb_array_list"  # frames show a step, not the state after it
         self._renders = self.animated or mode == "rgb_array"
         self.action_names: list[str] = []
-        if hasattr(inner, "ale") and isinstance(env, gym.Env):
-            self.fps = ATARI_FPS / _emulator_frames_per_step(env)
+        if ale_of(env):
+            with blame(0, 0):
+                self.fps = ATARI_FPS / describe_emulator(env, frame_skip=1).frames_per_step
             self.action_names = [name.lower() for name in inner.get_action_meanings()]
             # The observation pools two frames; the rendering is one, in which sprites flicker.
             self._renders &= env.observation_space.shape != (*inner.ale.getScreenDims(), 3)
         else:
-            declared = (getattr(env, "metadata", None) or {}).get("render_fps")
-            self.fps = (declared or DEFAULT_FPS) / (1 if self.animated else frame_skip)
+            self.fps = _frame_rate(env) / (1 if self.animated else frame_skip)
+        self._blank_frames: int | None = 0  # None once a frame has shown anything
         self.film: list[np.ndarray] = []
         self._size: tuple[int, int] | None = None
         self._vector_limit = 1.0
 
     def watch(self, outcome: Outcome) -> None:
+        ended = any([*outcome.terminated.values(), *outcome.truncated.values()])
         pictures = self._render() if self._renders else None
         for picture in self._observed(outcome) if pictures is None else pictures:
             if self._size is None:
                 scale = math.ceil(MIN_SIDE / max(picture.shape[:2]))
                 self._size = picture.shape[0] * scale, picture.shape[1] * scale
+            self._note_blank(picture, ended)
             self.film.append(drawing.fit(picture, *self._size))
+
+    def _note_blank(self, picture: np.ndarray, ended: bool) -> None:
+        if self._blank_frames is None or (picture != picture[0, 0]).any():
+            self._blank_frames = None
+        elif ended or self._blank_frames == BLANK_FRAMES:
+            self._blank_frames = None
+            log.warning(
+                f"every frame so far is all {'one colour' if picture.any() else 'black'}. Check "
+                "that the environment draws without a display, and that SDL_VIDEODRIVER isn't set."
+            )
+        else:
+            self._blank_frames += 1
 
     def _render(self) -> list[np.ndarray] | None:
         try:
@@ -58,7 +76,9 @@ class Camera:
             log.warning(f"recording the observations, as the environment can't render: {reason}")
             self._renders = self.animated = False
             return None
-        return [_as_rgb(frame) for frame in (rendered if self.animated else [rendered])]
+        return [
+            _as_rgb(frame) for frame in frames.renderings(rendered)[0 if self.animated else -1 :]
+        ]
 
     def _observed(self, outcome: Outcome) -> list[np.ndarray]:
         pictures: list[np.ndarray] = []
@@ -85,13 +105,16 @@ class Camera:
         return canvas.picture()
 
 
-def _emulator_frames_per_step(env: Any) -> int:
-    """Measured, because the id, our frame skip and the user's wrappers may each repeat frames."""
-    with blame(0, 0):
-        env.reset(seed=0)
-        start, space = env.unwrapped.ale.getFrameNumber(), env.action_space
-        env.step(np.zeros(space.shape or (), space.dtype)[()])
-        return max(1, env.unwrapped.ale.getFrameNumber() - start)
+def _frame_rate(env: Any) -> float:
+    for layer in layers(env):
+        metadata = getattr(layer, "metadata", None) or {}
+        if rate := metadata.get("render_fps") or metadata.get("video.frames_per_second"):
+            return rate
+    log.warning(
+        f"the environment gives no frame rate, so {DEFAULT_FPS} a second is assumed. Set "
+        'metadata["render_fps"] for another.'
+    )
+    return DEFAULT_FPS
 
 
 def _whole_picture(spec: Picture, observation: Any) -> list[np.ndarray]:
@@ -101,9 +124,9 @@ def _whole_picture(spec: Picture, observation: Any) -> list[np.ndarray]:
     return drawing.planes(frames.prepare(whole, observation), 3 if colour else 1)
 
 
-def _as_rgb(frame: Any) -> np.ndarray:
+def _as_rgb(frame: np.ndarray) -> np.ndarray:
     picture = np.atleast_3d(frame)
-    if np.ndim(frame) not in (2, 3) or picture.shape[2] not in (1, 3, 4) or not picture.size:
+    if picture.shape[2] not in (1, 3, 4):
         raise EnvFault(f"`render` should give a height x width x 3 array, not {np.shape(frame)}")
     if picture.dtype.kind in "fb" and picture.max() <= 1:
         picture = picture * 255

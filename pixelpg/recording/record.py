@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from pixelpg.envs.backends import shares_a_process
 from pixelpg.envs.factory import EnvLike
 from pixelpg.errors import InputError
 from pixelpg.evaluation.evaluator import Evaluator, check_episodes
@@ -53,7 +54,8 @@ def record(
     cast = _then_and_now(run, saved, trust) if before_after else [(saved, "")]
     cast *= episodes if grid else 1
     evaluator = Evaluator(saved.layout, factory_for(saved.env, env, trust), max_steps)
-    if len(cast) > 1 and (evaluator.factory.single or evaluator.env_info.one_per_process):
+    factory = evaluator.factory
+    if len(cast) > 1 and (factory.single or not shares_a_process(factory, evaluator.env_info)):
         raise InputError(
             "--grid and --before-after need several copies of the environment in one process, "
             "and there can be only one of this. Leave the flag out."

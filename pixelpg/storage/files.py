@@ -3,12 +3,14 @@
 import contextlib
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from pixelpg.errors import InputError, RunError
 
 PARTIAL = ".partial"
+RENAME_PAUSES = 0.01, 0.03, 0.1, 0.3, 1, 2, 4  # seconds
 
 
 @contextlib.contextmanager
@@ -49,7 +51,7 @@ def replacing(path: Path) -> Iterator[Path]:
                 os.fsync(file.fileno())
             with contextlib.suppress(OSError):  # some disks have no permissions
                 draft.chmod(scratch.stat().st_mode & 0o666)  # as the umask says
-            draft.replace(path)
+            _rename(draft, path)
         finally:
             discard(scratch)
     with contextlib.suppress(OSError):  # Windows and some network disks can't sync a folder
@@ -58,6 +60,16 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _rename(draft: Path, path: Path) -> None:
+    """Windows refuses for as long as another process is reading the old file."""
+    for pause in RENAME_PAUSES:
+        with contextlib.suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(pause)
+    draft.replace(path)
 
 
 def write_atomically(path: Path, data: bytes) -> None:

@@ -3,7 +3,7 @@
 import contextlib
 import re
 import sys
-import tempfile
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from pixelpg.errors import InputError
-from pixelpg.storage.files import usable
+from pixelpg.storage.files import PARTIAL, usable
 from pixelpg.storage.runs import PathLike
 
 
@@ -24,14 +24,21 @@ def checked_file(out: PathLike, suffixes: Sequence[str]) -> Path:
         if path.is_dir():
             raise InputError(f"can't write {path}: it is a folder. Name a file.")
         nearest = next(folder for folder in path.absolute().parents if folder.exists())
-        tempfile.TemporaryFile(dir=nearest).close()
+        _try_writing(nearest)
     return path
 
 
 def make_folder(path: Path) -> None:
     with usable(path):
         path.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=path).close()
+        _try_writing(path)
+
+
+def _try_writing(folder: Path) -> None:
+    """Not with `tempfile`, which on Windows takes a refusal for a name in use and tries on."""
+    trial = folder / f".{uuid.uuid4().hex}{PARTIAL}"
+    trial.touch(exist_ok=False)
+    trial.unlink()
 
 
 def natural_key(path: Path) -> tuple[list[str | int], str]:

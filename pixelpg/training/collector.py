@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -11,8 +12,9 @@ from pixelpg.backend.device import check_fits, single_core_threads
 from pixelpg.backend.runtime import Runtime
 from pixelpg.backend.trees import leaves, tree_map
 from pixelpg.envs.backends import open_envs
-from pixelpg.envs.runner import SEED_HALF, EpisodeRules
-from pixelpg.errors import InputError, RunError
+from pixelpg.envs.processes import ProcessEnvs
+from pixelpg.envs.runner import SEED_HALF, EpisodeRules, SerialEnvs
+from pixelpg.errors import InputError, RunError, log
 from pixelpg.learning.batches import Rollout
 from pixelpg.nets.policy import Policy
 from pixelpg.training.plan import Plan
@@ -148,6 +150,25 @@ class Collector:
         """Call a method of each environment, between collections."""
         return [x for group in self._groups for x in group.envs.call(method, arguments, keywords)]
 
+    @property
+    def can_lend(self) -> bool:
+        return self.count == 1 and isinstance(self._groups[0].envs, SerialEnvs | ProcessEnvs)
+
+    @contextlib.contextmanager
+    def lending(self, rules: EpisodeRules) -> Iterator[Envs]:
+        """Let others play the only environment, and then replay its episode as `resume` does."""
+        envs, state = self._groups[0].envs, self.state_dict()
+        assert isinstance(envs, SerialEnvs | ProcessEnvs)
+        own = envs.follow(rules)
+        yield envs
+        envs.follow(own)
+        self._started = False
+        if not self.load_state_dict(state):
+            log.warning(
+                "with env.count=1, evaluations play on the environment that trains. Its episode "
+                "can't be replayed, so a new one starts after each."
+            )
+
     def close(self) -> None:
         if self._threads:
             self._threads.shutdown()
@@ -228,7 +249,8 @@ def open_collector(
     with contextlib.ExitStack() as stack:
         groups = []
         for size in sizes:
-            groups.append(open_envs(backend, plan.factory, rules, size, cores // len(sizes)))
+            threads = cores // len(sizes)
+            groups.append(open_envs(backend, plan.factory, rules, size, threads, plan.env_info))
             stack.callback(groups[-1].close)
         collector = Collector(
             groups, policies, None if whole_episodes else learn.rollout_steps, runtime

@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from collections.abc import Callable
@@ -28,7 +29,7 @@ from pixelpg.errors import (
     printing_notices,
     show_cause,
 )
-from pixelpg.lifetime import describe_exit, exit_with_parent
+from pixelpg.lifetime import descendants, describe_exit, exit_with_parent, kill_all
 from pixelpg.training.job import Interrupted, Job, Run
 from pixelpg.training.launch.signals import stop_requests
 from pixelpg.training.progress import restore_terminal
@@ -36,7 +37,9 @@ from pixelpg.training.progress import restore_terminal
 GRACE_SECONDS = 5.0  # after one worker fails, for the others to say what they saw
 WIND_DOWN_SECONDS = 60.0  # after one has finished, for the others to close their environments
 WORKER_BYTES = 150_000_000  # the least that a process with torch takes
-LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
+_INTERFACES = psutil.net_if_addrs().items()
+LOOPBACK = next((name for name, a in _INTERFACES if "127.0.0.1" in (x.address for x in a)), "lo")
+STOP = "stop"  # a file that asks the workers to save, since Windows has no signal that does
 
 
 def launch(job: Job, config: Config) -> Run:
@@ -50,7 +53,7 @@ def launch(job: Job, config: Config) -> Run:
     }
     with tempfile.TemporaryDirectory(prefix="pixelpg-") as scratch, stop_requests(False) as asked:
         name = job.env if isinstance(job.env, str) else config.env.id
-        Path(scratch, "job").write_bytes(pack(job, name))
+        Path(scratch, "job").write_bytes(pack((job, sys.argv), name))
         # With -P, a worker imports from where we do, and not from whatever folder it runs in.
         start = [sys.executable, "-P", "-m", __name__, scratch, str(os.getpid())]
         workers: list[subprocess.Popen[bytes]] = []
@@ -59,7 +62,7 @@ def launch(job: Job, config: Config) -> Run:
                 command = [*start, str(rank), str(count)]
                 # In a session of its own, a worker hears of Ctrl-C from us alone.
                 workers.append(subprocess.Popen(command, env=environment, start_new_session=True))
-            codes = _watch(workers, asked)
+            codes = _watch(workers, asked, Path(scratch, STOP))
         finally:
             for worker in workers:
                 _kill(worker)
@@ -70,8 +73,10 @@ def launch(job: Job, config: Config) -> Run:
     return _conclude(results, codes, asked())
 
 
-def _watch(workers: list[subprocess.Popen[bytes]], asked: Callable[[], bool]) -> list[int | None]:
-    deadline, told = float("inf"), False
+def _watch(
+    workers: list[subprocess.Popen[bytes]], asked: Callable[[], bool], stop: Path
+) -> list[int | None]:
+    deadline = float("inf")
     while True:
         codes = [worker.poll() for worker in workers]
         if None not in codes or time.monotonic() > deadline:
@@ -79,19 +84,18 @@ def _watch(workers: list[subprocess.Popen[bytes]], asked: Callable[[], bool]) ->
         if any(codes) or 0 in codes:
             patience = GRACE_SECONDS if any(codes) else WIND_DOWN_SECONDS
             deadline = min(deadline, time.monotonic() + patience)
-        if asked() and not told:
-            told = True
-            for worker in workers:
-                worker.terminate()
+        if asked():
+            stop.touch()
         time.sleep(0.05)
 
 
 def _kill(worker: subprocess.Popen[bytes]) -> None:
-    """With its group, which holds its environment processes."""
-    try:
-        os.killpg(worker.pid, signal.SIGKILL)
-    except (ProcessLookupError, PermissionError, AttributeError):
+    """With its environment processes, and what they started."""
+    if worker.poll() is None:
+        kill_all(descendants(worker.pid))
         worker.kill()
+    with contextlib.suppress(OSError, AttributeError):  # orphans, where there are groups
+        os.killpg(worker.pid, signal.SIGKILL)
     worker.wait()
 
 
@@ -119,15 +123,22 @@ def _conclude(results: list[Any], codes: list[int | None], interrupted: bool) ->
     raise next(result for result in results if isinstance(result, PeerLost))
 
 
+def _relay(stop: Path) -> None:
+    while not stop.exists():
+        time.sleep(0.1)
+    signal.raise_signal(signal.SIGTERM)
+
+
 def _work(scratch: Path, parent: int, rank: int, count: int) -> None:
     exit_with_parent(parent)
+    threading.Thread(target=_relay, args=(scratch / STOP,), daemon=True).start()
     from pixelpg.backend.ranks import Ranks
     from pixelpg.training.session import run_job
 
     result: Any
     try:
         ranks = Ranks(rank, count, rank, count, f"file://{scratch / 'rendezvous'}")
-        job = unpack((scratch / "job").read_bytes())
+        job, sys.argv = unpack((scratch / "job").read_bytes())
         with printing_notices():
             result = run_job(job, ranks)
     except (PixelpgError, Interrupted) as error:
