@@ -58,10 +58,16 @@ class Vector(Spec):
     source_shape: tuple[int, ...]
     categories: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
+    stack: int = 1
+
+    @property
+    def channels(self) -> int:
+        """Entries of one frame of the stack."""
+        return sum(self.categories) or math.prod(self.source_shape)
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return (sum(self.categories) or math.prod(self.source_shape),)
+        return (self.stack * self.channels,)
 
     @property
     def dtype(self) -> np.dtype:

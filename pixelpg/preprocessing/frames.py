@@ -68,7 +68,7 @@ def _vector(spec: Vector, array: np.ndarray) -> np.ndarray:
     index = array.ravel().astype(np.int64) - spec.starts
     if (index < 0).any() or (index >= spec.categories).any():
         raise EnvFault(f"the {label(spec.path)} is {array}, outside its observation space")
-    hot = np.zeros(spec.shape, np.float32)
+    hot = np.zeros(spec.channels, np.float32)
     hot[np.cumsum(spec.categories) - spec.categories + index] = 1
     return hot
 

@@ -48,6 +48,8 @@ def describe_inputs(
             f"nothing in the observation space {space} can be used. Give a Box, Discrete, "
             "MultiDiscrete or MultiBinary space, or set env.from_pixels=true."
         )
+    if not any(isinstance(spec, Picture) for spec in inputs):  # or else the pictures show motion
+        inputs = [spec.model_copy(update={"stack": frames.stack}) for spec in inputs]
     return tuple(inputs), notes
 
 
