@@ -4,8 +4,10 @@ import re
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic.fields import FieldInfo
 
 MAX_LAYERS = 16
+FEWEST_SCHEDULE_STEPS = 1000  # so that a percentage isn't taken for a number of steps
 
 
 def _lower(value: Any) -> Any:
@@ -37,16 +39,23 @@ def _listed(value: Any) -> Any:
 
 
 def _check_schedule(value: Any) -> Any:
-    expected = "should be a number from 0 up, [start, end] or [start, end, fraction]"
+    expected = "should be a number from 0 up, [start, end] or [start, end, length]"
     try:
         points = [float(_real(point)) for point in _listed(value)]
     except (TypeError, ValueError, OverflowError):
         raise ValueError(expected) from None
-    if not 1 <= len(points) <= 3 or not all(0 <= point < 1e6 for point in points):
+    if not 1 <= len(points) <= 3 or not all(0 <= point < 1e6 for point in points[:2]):
         raise ValueError(expected)
-    if len(points) == 3 and not 0 < points[2] <= 1:
-        raise ValueError("needs a third entry, the fraction of the run, above 0 and at most 1")
+    if len(points) == 3 and not (0 < points[2] <= 1 or points[2] >= FEWEST_SCHEDULE_STEPS):
+        raise ValueError(
+            "needs as its third entry a fraction of the run, above 0 and at most 1, or a number "
+            f"of steps from {FEWEST_SCHEDULE_STEPS:,} up"
+        )
     return points[0] if len(points) == 1 else points
+
+
+def is_schedule(field: FieldInfo) -> bool:
+    return any(getattr(mark, "func", None) is _check_schedule for mark in field.metadata)
 
 
 def _check_crop(crop: tuple[int, ...]) -> tuple[int, ...]:

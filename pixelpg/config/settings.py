@@ -91,6 +91,8 @@ class ModelSettings(Section):
     """Give the critic a network of its own."""
     normalize_inputs: bool = True
     """Standardise each pixel and vector entry by running statistics."""
+    differences: bool = False
+    """In a stack, show each older frame as its difference from the next, so motion stands out."""
     shift: Annotated[Whole, Field(le=32)] = 0
     """Shift training pictures at random by up to this many pixels."""
 
@@ -116,6 +118,8 @@ class LearnSettings(Section):
     """Multiplies both the learning rate and PPO's clip range."""
     average: Whole = 0
     """Steps over which the saved policy averages the learner's weights; 0 saves the latest."""
+    curiosity: Schedule = 0.0
+    """Reward for a picture unlike the episode's earlier ones. Scores don't include it."""
     central_critic: bool = False
     """A separate critic also sees the other agents' vector observations. The actor doesn't."""
 
@@ -127,6 +131,8 @@ class OptimSettings(Section):
     """Learning rate."""
     muon_scale: Weight = 15.0
     """Muon's learning rate as a multiple of `lr`."""
+    weight_decay: Weight = 0.0
+    """Share of Muon's weights that a step removes, as a multiple of its learning rate."""
     max_grad_norm: Weight = 0.5
     """Limit on the global norm of the gradient; 0 turns it off."""
     chunk: Count = 256

@@ -46,6 +46,16 @@ class Batch(NamedTuple):
         padding = np.full(-len(index) % PAD_TO if len(index) else PAD_TO, -1)
         return self.take(runtime.upload(np.concatenate([index, padding])))
 
+    def shifted(self, most: int, runtime: Runtime) -> "Batch":
+        """Have the network move each column's pictures by up to `most` pixels (Kostrikov 2020)."""
+        shape = (1, self.live.shape[1], 2)
+        shifts = tuple(
+            runtime.upload(runtime.streams["shift"].integers(-most, most + 1, shape))
+            for x in self.inputs.obs
+            if x.dim() == 5
+        )
+        return self._replace(inputs=self.inputs._replace(shifts=shifts))
+
     def take(self, index: Tensor) -> "Batch":
         """The given columns. An index of -1 is padding, which has no weight."""
         safe = index.clamp(min=0)
@@ -78,23 +88,3 @@ class Rollout(NamedTuple):
         if self.inputs.carry.shape[-1]:
             return batch
         return tree_map(lambda x: x.flatten(0, 1).unsqueeze(0), batch)
-
-
-def shift_pictures(batch: Batch, most: int, runtime: Runtime) -> Batch:
-    """Move each column's pictures by up to `most` pixels, repeating the edge (Kostrikov 2020)."""
-    columns, device = batch.live.shape[1], batch.live.device
-
-    def shift(x: Tensor) -> Tensor:
-        if x.dim() != 5:
-            return x
-        offsets = runtime.upload(
-            runtime.streams["shift"].integers(-most, most + 1, (2, columns, 1))
-        )
-        down, across = (
-            (torch.arange(side, device=device) + offset).clamp(0, side - 1)
-            for side, offset in zip(x.shape[2:4], offsets, strict=True)
-        )
-        column = torch.arange(columns, device=device)[:, None, None]
-        return x[:, column, down[:, :, None], across[:, None, :]]
-
-    return batch._replace(inputs=batch.inputs._replace(obs=tree_map(shift, batch.inputs.obs)))

@@ -8,7 +8,7 @@ from torch import Tensor
 from pixelpg.backend.runtime import Runtime
 from pixelpg.config.settings import LearnerSettings
 from pixelpg.errors import InputError
-from pixelpg.learning.batches import Batch, shift_pictures
+from pixelpg.learning.batches import Batch
 from pixelpg.learning.rules import Adam, Muon, RmsProp
 from pixelpg.learning.schedules import Scheduled
 from pixelpg.nets.policy import Policy
@@ -39,6 +39,7 @@ class Optimiser:
         self._totals = torch.zeros(MAX_TERMS + 2, device=runtime.device)  # since the last report
         self._names: list[str] = []
 
+        self._rate = torch.zeros((), device=runtime.device)
         self._rules = self._make_rules(policy)
         self.state = tuple(tensor for rule in self._rules for tensor in rule.tensors)
         changed = [self._shared, self._totals, *self.parameters, *self.state]
@@ -48,7 +49,7 @@ class Optimiser:
     def step(self, batch: Batch) -> None:
         """One step on the mean loss over the live rows of all workers. It never waits for a GPU."""
         if self._shift:
-            batch = shift_pictures(batch, self._shift, self._runtime)
+            batch = batch.shifted(self._shift, self._runtime)
         for chunk in batch.chunks(self._settings.chunk):
             self._accumulate(chunk)
         self._runtime.sum(self._shared)
@@ -78,6 +79,7 @@ class Optimiser:
         if limit := self._settings.max_grad_norm:
             scale = scale * (limit / (norm + 1e-6)).clamp(max=1)
         self._gradient *= scale
+        self._rate.copy_(self.lr.tensor * (rows > 0))  # else momentum would move the weights
         for rule in self._rules:
             rule.step()
         self._totals += torch.cat([self._sums, (norm * rows)[None]])
@@ -96,9 +98,9 @@ class Optimiser:
         return dict(zip(self._names, means[1:], strict=False)) | {"grad_norm": means[-1]}
 
     def _make_rules(self, policy: Policy) -> list[Adam | Muon | RmsProp]:
-        name, lr = self._settings.name, self.lr.tensor
-        if name == "rmsprop":
+        settings, lr = self._settings, self._rate
+        if settings.name == "rmsprop":
             return [RmsProp(self.parameters, lr)]
-        matrices = policy.hidden_matrices() if name == "muon" else []
+        matrices = policy.hidden_matrices() if settings.name == "muon" else []
         others = [p for p in self.parameters if not any(p is matrix for matrix in matrices)]
-        return [Adam(others, lr), Muon(matrices, lr, self._settings.muon_scale)]
+        return [Adam(others, lr), Muon(matrices, lr, settings.muon_scale, settings.weight_decay)]

@@ -1,10 +1,27 @@
 """Settings that change over a run. They depend on the step alone, so they have no state."""
 
 import math
+from typing import Any, TypeVar
 
 import torch
+from pydantic import BaseModel
+
+from pixelpg.config.setting_types import is_schedule
 
 Schedule = float | tuple[float, ...]
+Settings = TypeVar("Settings", bound=BaseModel)
+
+
+def in_fractions(settings: Settings, steps: int) -> Settings:
+    """The settings, with each schedule whose length is in steps given as a fraction of the run."""
+    changed: dict[str, Any] = {}
+    for name, value in settings:
+        if isinstance(value, BaseModel):
+            changed[name] = in_fractions(value, steps)
+        elif is_schedule(type(settings).model_fields[name]) and isinstance(value, tuple):
+            start, end, *length = value
+            changed[name] = (start, end, *(x if x <= 1 else x / max(steps, 1) for x in length))
+    return settings.model_copy(update=changed)
 
 
 def value_at(schedule: Schedule, progress: float) -> float:

@@ -47,10 +47,33 @@ class InputNormalizer(RunningMoments):
         self.gain.copy_((self.variance + self._floor).rsqrt())
         self.offset.copy_(-self.mean * self.gain)
 
+    def raw(self, x: Tensor) -> Tensor:
+        """A new tensor of the numbers that the statistics describe."""
+        return x.to(torch.float32, copy=True)
+
     def forward(self, x: Tensor) -> Tensor:
         # In place on one copy: for frames, this costs as much as a convolution otherwise.
-        x = x.to(torch.float32, copy=True)
-        return x.mul_(self.gain).add_(self.offset).clamp_(-self._clip, self._clip)
+        return self.raw(x).mul_(self.gain).add_(self.offset).clamp_(-self._clip, self._clip)
+
+
+class MotionNormalizer(InputNormalizer):
+    """Standardises the newest frame of a stack, and each older one's difference from the next.
+    A slight movement is lost in a pixel's own spread, and stands out in that of its changes."""
+
+    def __init__(self, shape: tuple[int, ...], channels: int) -> None:
+        super().__init__(shape, picture=True)
+        self._channels, self._frames = channels, shape[-1] // channels
+
+    def raw(self, x: Tensor) -> Tensor:
+        # Whole rows of pixels at a time, since work along the few channels alone is slow.
+        rows, channels = x.flatten(2), self._channels
+        brightest = rows.amax(1).unflatten(1, (-1, self._frames, channels)).amax((1, 3), True)
+        # The blank frames before an episode's start stay blank, and the newest has no next.
+        older = torch.arange(self._frames, device=x.device)[:, None] < self._frames - 1
+        subtract = ((brightest > 0) & older).expand(-1, x.shape[2], -1, channels).flatten(1)
+        values = rows.to(torch.float32, copy=True)
+        values[..., :-channels] -= rows[..., channels:] * subtract[:, None, :-channels].to(x.dtype)
+        return values.view(x.shape)
 
 
 class ByteScale(nn.Module):

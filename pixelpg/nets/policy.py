@@ -10,7 +10,7 @@ from pixelpg.config.settings import ModelSettings
 from pixelpg.maths import distributions
 from pixelpg.maths.distributions import Distribution
 from pixelpg.nets.encoders import orthogonal
-from pixelpg.nets.normalizers import ByteScale, InputNormalizer, ValueScale
+from pixelpg.nets.normalizers import ByteScale, InputNormalizer, MotionNormalizer, ValueScale
 from pixelpg.nets.towers import Tower
 from pixelpg.specs import Input, Picture, Spec, Team
 
@@ -34,6 +34,7 @@ class Inputs(NamedTuple):
     mask: Tensor
     first: Tensor
     carry: Tensor
+    shifts: tuple[Tensor, ...] = ()  # `[1, B, 2]` for each picture: pixels down and across
 
 
 class Output(NamedTuple):
@@ -78,6 +79,9 @@ class Policy(nn.Module):
     def forward(self, inputs: Inputs) -> Output:
         pairs = zip(self.normalizers, inputs.obs, strict=True)
         obs = [normalizer(x.flatten(0, 1)) for normalizer, x in pairs]
+        pictures = (index for index, x in enumerate(obs) if x.dim() == 4)
+        for index, shift in zip(pictures, inputs.shifts, strict=False):
+            obs[index] = shift_pictures(obs[index], shift.expand(len(inputs.first), -1, -1))
         split = self.actor.core.carry_size
         own = obs[: len(self.actor.branches)]
         features, carry = self.actor(own, inputs.first, inputs.carry[0, :, :split])
@@ -143,9 +147,23 @@ def make_policy(team: Team, design: Design) -> Policy:
     return (QPolicy if design.q_values else Policy)(team, design)
 
 
+def shift_pictures(pictures: Tensor, shifts: Tensor) -> Tensor:
+    """Move normalised pictures, `[N, H, W, C]`, repeating their edges."""
+    count, height, width, _ = pictures.shape
+    down, across = (
+        (torch.arange(side, device=pictures.device) + shift.reshape(-1, 1)).clamp(0, side - 1)
+        for side, shift in zip((height, width), shifts.unbind(-1), strict=True)
+    )
+    rows = torch.arange(count, device=pictures.device)[:, None] * height + down
+    pixels = rows[:, :, None] * width + across[:, None, :]
+    return pictures.flatten(0, 2).index_select(0, pixels.flatten()).view(pictures.shape)
+
+
 def _normalizer(spec: Input, model: ModelSettings) -> nn.Module:
     if isinstance(spec, Picture):
         running = model.normalize_inputs and model.encoder.lower() != "resnet18"
+        if running and model.differences and spec.stack > 1:
+            return MotionNormalizer(spec.shape, spec.channels)
         return InputNormalizer(spec.shape, picture=True) if running else ByteScale()
     running = model.normalize_inputs and not spec.categories and spec.kind != "fingerprints"
     return InputNormalizer(spec.shape, picture=False) if running else nn.Identity()
