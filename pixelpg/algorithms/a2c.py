@@ -9,6 +9,7 @@ from pixelpg import parts
 DEFAULTS: dict[str, dict[str, Any]] = {
     "any": {"optim.name": "rmsprop", "learn.rollout_steps": 5},
     "pixels": {"steps": 80_000, "learn.rollout_steps": 8},
+    "motion": {"learn.rollout_steps": 16},
     "atari": {"learn.rollout_steps": 16},
     "vector": {"optim.lr": [3e-3, 0]},
     "other_encoder": {"optim.name": "rmsprop", "optim.lr": [7e-4, 0]},
@@ -17,6 +18,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 
 class A2c(parts.Learner):
     defaults = DEFAULTS
+    sections = ("a2c",)
 
     def __init__(
         self, policy: parts.Policy, settings: parts.LearnerSettings, runtime: parts.Runtime

@@ -12,6 +12,7 @@ from pixelpg import parts
 DEFAULTS: dict[str, dict[str, Any]] = {
     "any": {"optim.max_grad_norm": 10, "learn.rollout_steps": 16},
     "pixels": {"steps": 40_000, "learn.rollout_steps": 16},
+    "motion": {"optim.lr": [2e-4, 5e-5, 300_000], "dqn.epsilon": [1, 0.01, 0.1]},
     "atari": {"optim.lr": [2e-4, 0], "dqn.epsilon": [1, 0.01, 0.1]},
     "vector": {"model.activation": "relu", "model.separate_critic": False, "dqn.replay_ratio": 16},
 }
@@ -20,7 +21,16 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 class Dqn(parts.Learner):
     defaults = DEFAULTS
     unbroken_columns = discrete_only = True
-    cores = ("dense",)
+    sections, cores = ("dqn",), ("dense",)
+
+    @staticmethod
+    def unused(settings: parts.LearnerSettings, steps: int) -> dict[str, str]:
+        reasons = {"learn.entropy learn.policy_weight learn.value_weight": "its one loss is on Q"}
+        if not settings.dqn.target_every:
+            reasons["dqn.double"] = "dqn.target_every is 0"
+        if settings.dqn.warmup > steps:
+            reasons["dqn optim"] = "the run ends before dqn.warmup, and so learns nothing"
+        return reasons
 
     @staticmethod
     def head(settings: parts.LearnerSettings) -> parts.Head:

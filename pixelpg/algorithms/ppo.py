@@ -7,20 +7,23 @@ from torch import Tensor
 
 from pixelpg import parts
 
+# These lengths are in steps, so that a longer run begins as a shorter one does.
+MOVING = {
+    "optim": {"lr": [1.1e-3, 2.5e-4, 330_000], "muon_scale": 25},
+    "learn": {"entropy": [0.01, 0.003, 100_000], "value_weight": 2.0},
+    "ppo": {"epochs": 3, "minibatch": 256, "gae_lambda": 0.87},
+}
 DEFAULTS: dict[str, dict[str, Any]] = {
     "pixels": {"ppo.gae_lambda": 0.85},
-    "atari": {
-        "frames.size": 68,  # the `fast` encoder's strides fit it exactly, in 60% of the work of 84
-        "optim": {"lr": [1.1e-3, 2.5e-4, 0.33], "muon_scale": 25},
-        "learn": {"entropy": [0.01, 0.003, 0.1], "value_weight": 2.0},
-        "ppo": {"epochs": 3, "minibatch": 256, "gae_lambda": 0.87},
-    },
+    "motion": MOVING,
+    "atari": MOVING | {"frames.size": 68},
     "vector": {"learn.rollout_steps": 32, "ppo.epochs": 8},
 }
 
 
 class Ppo(parts.Learner):
     defaults = DEFAULTS
+    sections = ("ppo",)
 
     def __init__(
         self, policy: parts.Policy, settings: parts.LearnerSettings, runtime: parts.Runtime

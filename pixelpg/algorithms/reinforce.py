@@ -10,6 +10,7 @@ from pixelpg import parts
 DEFAULTS: dict[str, dict[str, Any]] = {
     "any": {"env.max_steps": 2000},
     "pixels": {"env.count": 64, "learn.gamma": 0.9, "optim.muon_scale": 25},
+    "motion": {"optim.muon_scale": 25},
     "atari": {"env.count": 4, "env.max_steps": 5000},
     "vector": {"optim.lr": [1e-2, 0], "model.separate_critic": False},
 }
@@ -18,6 +19,17 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 class Reinforce(parts.Learner):
     defaults = DEFAULTS
     whole_episodes = True
+    sections = ("reinforce",)
+
+    @staticmethod
+    def unused(settings: parts.LearnerSettings, steps: int) -> dict[str, str]:
+        reasons = {}
+        if not settings.reinforce.baseline:
+            critic = "learn.value_weight learn.normalize_values learn.central_critic"
+            reasons[f"{critic} model.separate_critic"] = "reinforce.baseline is false"
+        if not settings.reinforce.max_kl:
+            reasons["reinforce.max_halvings"] = "reinforce.max_kl is 0"
+        return reasons
 
     def __init__(
         self, policy: parts.Policy, settings: parts.LearnerSettings, runtime: parts.Runtime

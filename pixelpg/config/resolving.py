@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,16 @@ RECIPES = Path(__file__).with_name("recipes.toml")
 Settings = Mapping[str, Any] | str | os.PathLike[str] | None
 
 
+@dataclass
+class Recipe:
+    """The defaults that suit one environment, and why."""
+
+    name: str
+    additions: list[str] = field(default_factory=list)
+    measured: dict[str, Any] = field(default_factory=dict)  # values worked out from the game
+    reasons: list[str] = field(default_factory=list)
+
+
 def user_layer(preset: str | None, config: Settings, flags: Mapping[str, Any]) -> Layer:
     """Preset, then file or dict, then the flags that were given."""
     return merge(
@@ -29,13 +40,26 @@ def user_layer(preset: str | None, config: Settings, flags: Mapping[str, Any]) -
     )
 
 
-def resolve(user: Layer, kind: str, learner: "type[Learner]") -> Config:
-    """`kind` is "atari", "pixels" or "vector"."""
-    recipes, names = read_file(RECIPES), ["any", kind]
-    if kind != "vector" and validate(user).model.encoder.lower() != "fast":
-        names.append("other_encoder")
-    layers = [expand(each.get(name, {})) for name in names for each in (recipes, learner.defaults)]
-    config = validate(merge(*layers, user))
+def resolve(user: Layer, recipe: Recipe, learner: "type[Learner]") -> Config:
+    asked, book = validate(user), read_file(RECIPES)
+
+    def defaults(encoder: str) -> Layer:
+        names = ["any", recipe.name, *recipe.additions]
+        other = recipe.name != "vector" and encoder.lower() != "fast"
+        layers = [expand(each.get(name, {})) for name in names for each in (book, learner.defaults)]
+        last = [expand(each.get("other_encoder", {})) for each in (book, learner.defaults) if other]
+        return merge(*layers, expand(recipe.measured), *last)
+
+    shared, teams = defaults(asked.model.encoder), {}
+    for name in asked.teams:  # a team with another encoder than the run's gets what suits its own
+        own = defaults(asked.for_team(name).model.encoder)
+        if own["optim"] != shared["optim"]:
+            given = user.get("optim", {})
+            teams[name] = {"optim": {k: v for k, v in own["optim"].items() if k not in given}}
+        if own.get("frames", {}).get("size", 0) > shared.get("frames", {}).get("size", 0):
+            shared = merge(shared, {"frames": {"size": own["frames"]["size"]}})
+    decided = {"recipe": recipe.name, "version": CONFIG_VERSION}
+    config = validate(merge(shared, {"teams": teams}, user, decided))
     for team in ("", *config.teams):
         _own_settings(learner, config.for_team(team).learner)
     config = config.model_copy(update={"learner": _own_settings(learner, config.learner)})
@@ -77,9 +101,9 @@ def to_toml(config: Config) -> str:
 
 
 def setting_names(model: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:
-    for name, field in model.model_fields.items():
-        if isinstance(field.default, BaseModel):
-            yield from setting_names(type(field.default), f"{prefix}{name}.")
+    for name, declared in model.model_fields.items():
+        if isinstance(declared.default, BaseModel):
+            yield from setting_names(type(declared.default), f"{prefix}{name}.")
         else:
             yield prefix + name
 

@@ -20,7 +20,7 @@ from pixelpg.config.setting_types import (
     Widths,
 )
 
-CONFIG_VERSION = 1
+CONFIG_VERSION = 2
 SLINGSHOT = "pixelpg/Slingshot-v0"
 
 
@@ -260,8 +260,10 @@ class Config(LearnerSettings):
     """Version of the file's format."""
     algo: Annotated[str, NameOrPath] = "ppo"
     """`ppo`, `reinforce`, `a2c`, `dqn`, or the import path of your own learner."""
+    recipe: Annotated[Literal["auto", "pixels", "motion", "atari", "vector"], AnyCase] = "auto"
+    """The defaults under the other settings. `auto` chooses from a moment of random play."""
     steps: Count = 100_000
-    """Steps to train for, summed over workers. Schedules run over them."""
+    """Steps to train for, summed over workers."""
     stop_at: Real | None = None
     """Stop once the mean of the last 20 episodes reaches this."""
     seed: Whole = 0

@@ -23,6 +23,7 @@ class Learner(Protocol):
     whole_episodes: ClassVar[bool] = False  # each column of a rollout is then one episode
     unbroken_columns: ClassVar[bool] = False  # each column goes on from the last rollout's
     discrete_only: ClassVar[bool] = False  # it needs one Discrete action
+    sections: ClassVar[tuple[str, ...]] = ("ppo", "reinforce", "a2c", "dqn")  # it may read these
     cores: ClassVar[tuple[str, ...]] = ("dense", "lstm")
 
     optimiser: Optimiser  # pixelpg schedules its rate, and saves its state
@@ -33,6 +34,11 @@ class Learner(Protocol):
     def head(settings: LearnerSettings) -> Head:
         """What the network's outputs mean. The default is a policy and a value."""
         return Head()
+
+    @staticmethod
+    def unused(settings: LearnerSettings, steps: int) -> Mapping[str, str]:
+        """Keys that it won't read, each with the reason. A user who changes one is told."""
+        return {}
 
     @abstractmethod
     def update(self, rollout: Rollout, progress: float) -> Metrics:

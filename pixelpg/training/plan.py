@@ -1,20 +1,29 @@
 """From what the user asked for to a full config and layout."""
 
-from dataclasses import dataclass
+import contextlib
+import dataclasses
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from pixelpg.algorithms import find_learner
 from pixelpg.config.reading import Layer, merge
-from pixelpg.config.resolving import resolve, validate
+from pixelpg.config.resolving import Recipe, resolve, validate
 from pixelpg.config.settings import Config
-from pixelpg.envs.backends import choose_backend
+from pixelpg.envs.backends import choose_backend, open_envs
 from pixelpg.envs.factory import EnvFactory, EnvLike, name_of
 from pixelpg.envs.probe import EnvInfo, make_layout, probe
-from pixelpg.errors import InputError
+from pixelpg.envs.random_play import PATIENT_STEPS, RandomPlay, play_randomly
+from pixelpg.envs.runner import EpisodeRules
+from pixelpg.errors import InputError, RunError
 from pixelpg.specs import Layout
+from pixelpg.training.notices import notices
+from pixelpg.training.recipe import choose_recipe, pictures_of
+from pixelpg.types import Envs
 
 if TYPE_CHECKING:
     from pixelpg.learning.learner import Learner
+
+SURVEY_SHARE = 100  # a run waits for a random episode for one of so many of its steps at most
 
 
 @dataclass
@@ -24,7 +33,9 @@ class Plan:
     factory: EnvFactory
     env_info: EnvInfo
     layout: Layout
-    notes: list[str]  # what was assumed or skipped
+    notes: list[str]  # what was assumed or skipped, and the settings that have no effect
+    recipe: Recipe = field(default_factory=lambda: Recipe("pixels"))
+    played: RandomPlay | None = None
 
     def backend(self, cores: int) -> str:
         frames = None if self.learner.whole_episodes else self.config.frames
@@ -37,14 +48,21 @@ def make_plan(user: Layer, env: EnvLike = None, algo: object = None) -> Plan:
     if env is not None:
         user = merge(user, {"env": {"id": name_of(env)}})
     factory = EnvFactory(validate(user).env, env)
-    return plan_for(user, learner, factory, probe(factory))
+    env_info = probe(factory)
+    played = _survey(plan_for(user, learner, factory, env_info), validate(user))
+    return plan_for(user, learner, factory, env_info, played)
 
 
-def plan_for(user: Layer, learner: "type[Learner]", factory: EnvFactory, env_info: EnvInfo) -> Plan:
-    kind = "pixels" if has_pictures(make_layout(env_info, validate(user))[0]) else "vector"
-    if factory.atari and kind == "pixels":
-        kind, user = "atari", merge(_loaded_frame_size(validate(user)), user)
-    config = resolve(user, kind, learner)
+def plan_for(
+    user: Layer,
+    learner: "type[Learner]",
+    factory: EnvFactory,
+    env_info: EnvInfo,
+    played: RandomPlay | None = None,
+) -> Plan:
+    asked = validate(user)
+    recipe = choose_recipe(asked, make_layout(env_info, asked)[0], env_info, played)
+    config = resolve(user, recipe, learner)
     if env_info.vector_count or factory.single:
         env = config.env.model_copy(update={"count": env_info.vector_count or 1})
         config = config.model_copy(update={"env": env})
@@ -58,21 +76,31 @@ def plan_for(user: Layer, learner: "type[Learner]", factory: EnvFactory, env_inf
         raise InputError(
             "every team is frozen, so nothing would learn. Use `pixelpg eval` instead."
         )
-    return Plan(config, learner, EnvFactory(config.env, factory.given), env_info, layout, notes)
+    factory = EnvFactory(config.env, factory.given)
+    plan = Plan(config, learner, factory, env_info, layout, notes, recipe, played)
+    plan.notes += notices(plan, asked)
+    return plan
 
 
-def _loaded_frame_size(asked: Config) -> Layer:
-    """Atari's recipes differ in frame size, so a policy that is loaded brings its own."""
-    for name, team in asked.teams.items():
-        if team.load and "size" not in asked.frames.model_fields_set:
-            from pixelpg.storage.policies import load_policy  # here, as it loads torch
-
-            trust = asked.for_team(name).model.encoder
-            saved = load_policy(team.load, trust).layout.teams.values()
-            for picture in (spec for t in saved for spec in t.inputs if spec.kind == "picture"):
-                return {"frames": {"size": picture.size[0]}}
-    return {}
+def open_one(plan: Plan) -> contextlib.closing[Envs]:
+    """One environment gets further into its episodes than many would in the same time."""
+    config, backend = plan.config, choose_backend(plan.factory, plan.env_info, threads=1)
+    rules = EpisodeRules(plan.layout, True, config.env.max_steps, config.learn.life_loss)
+    return contextlib.closing(open_envs(backend, plan.factory, rules, count=1))
 
 
 def has_pictures(layout: Layout) -> bool:
-    return any(spec.kind == "picture" for team in layout.teams.values() for spec in team.inputs)
+    return bool(pictures_of(layout))
+
+
+def _survey(plan: Plan, asked: Config) -> RandomPlay | None:
+    """Random play on single frames, in which a stack of the environment's own shows."""
+    frames = plan.config.frames.model_copy(update={"stack": 1})
+    layout = make_layout(plan.env_info, plan.config.model_copy(update={"frames": frames}))[0]
+    short = "steps" in asked.model_fields_set
+    patience = min(PATIENT_STEPS, asked.steps // SURVEY_SHARE) if short else PATIENT_STEPS
+    try:
+        with open_one(dataclasses.replace(plan, layout=layout)) as envs:
+            return play_randomly(envs, layout, patience)
+    except RunError:  # training meets the fault too, and by then has something to resume from
+        return None
