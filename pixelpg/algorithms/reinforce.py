@@ -26,7 +26,7 @@ class Reinforce(parts.Learner):
         reasons = {}
         if not settings.reinforce.baseline:
             critic = "learn.value_weight learn.normalize_values learn.central_critic"
-            reasons[f"{critic} model.separate_critic"] = "reinforce.baseline is false"
+            reasons[critic] = "reinforce.baseline is false"
         if not settings.reinforce.max_kl:
             reasons["reinforce.max_halvings"] = "reinforce.max_kl is 0"
         return reasons

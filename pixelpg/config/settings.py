@@ -89,6 +89,8 @@ class ModelSettings(Section):
     """Width of the core; 0 means 128 for the LSTM, and no further layer for `dense`."""
     separate_critic: bool = False
     """Give the critic a network of its own."""
+    start_at_zero: bool = False
+    """Continuous actions start out around zero, and not around the middle of their bounds."""
     normalize_inputs: bool = True
     """Standardise each pixel and vector entry by running statistics."""
     differences: bool = False

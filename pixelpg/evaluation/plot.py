@@ -7,6 +7,7 @@ import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from statistics import fmean
 
 import matplotlib
 import numpy as np
@@ -16,12 +17,14 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from pixelpg.errors import InputError, printable
+from pixelpg.errors import InputError, log, printable, suggest
 from pixelpg.evaluation.groups import History, group_runs, read_histories, with_scores
+from pixelpg.storage.baselines import read_baseline
 from pixelpg.storage.files import write_atomically
 from pixelpg.storage.outputs import checked_file
-from pixelpg.storage.runs import PathLike
+from pixelpg.storage.runs import PathLike, RunFolder
 
+SCORE = "score"
 POINTS = 200
 LABEL_WIDTH = 56  # in letters
 WINDOW = 0.025  # of a run's length, on either side of each point
@@ -56,12 +59,14 @@ def figure_file(out: PathLike) -> Iterator[Figure]:
     write_atomically(path, image.getvalue())
 
 
-def plot(runs: Iterable[PathLike], out: PathLike, x: str = "steps") -> Path:
+def plot(runs: Iterable[PathLike], out: PathLike, x: str = "steps", y: str = SCORE) -> Path:
+    """Draw `y`, which is the score or any other name in `metrics.jsonl`."""
     if x not in ("steps", "seconds"):
         raise InputError(f"--x should be steps or seconds, not {x!r}.")
     with figure_file(out) as figure:
         by_env: dict[str, list[History]] = {}
-        for history in read_histories(runs):
+        histories = read_histories(runs)
+        for history in histories if y == SCORE else _of_metric(histories, y):
             by_env.setdefault(history.config.env.id, []).append(history)
         columns = math.ceil(math.sqrt(len(by_env)))
         rows = math.ceil(len(by_env) / columns)
@@ -70,11 +75,32 @@ def plot(runs: Iterable[PathLike], out: PathLike, x: str = "steps") -> Path:
         for index, (env, histories) in enumerate(by_env.items()):
             axes = figure.add_subplot(rows, columns, index + 1)
             axes.set_title(printable(env))
-            _panel(axes, with_scores(histories), x, colours)
+            _panel(axes, with_scores(histories), x, y, colours)
     return Path(out).expanduser()
 
 
-def _panel(axes: Axes, histories: list[History], x: str, colours: dict[str, str]) -> None:
+def _of_metric(histories: list[History], name: str) -> list[History]:
+    """The runs that logged this metric, with its values in place of their returns."""
+    found = []
+    known: set[str] = set()
+    for history in histories:
+        lines = RunFolder(history.path).read_metrics()
+        known.update(*lines)
+        rows = [(line["step"], line["seconds"], line.get(name), 1) for line in lines]
+        numbers = [row for row in rows if all(isinstance(value, int | float) for value in row)]
+        if numbers:
+            found.append(History(history.path, history.config, *np.array(numbers, float).T))
+    if not found:
+        raise InputError(
+            f"no run has logged {name!r}.{suggest(name, known)} "
+            f"--y takes one of {', '.join(sorted(known)) or SCORE}."
+        )
+    if left_out := {each.path for each in histories} - {each.path for each in found}:
+        log.warning(f"left out, as they have no {name}: {', '.join(sorted(map(str, left_out)))}")
+    return found
+
+
+def _panel(axes: Axes, histories: list[History], x: str, y: str, colours: dict[str, str]) -> None:
     lines, labels = [], []
     for group in group_runs(histories):
         colour = colours.setdefault(group.label, COLOURS[len(colours) % len(COLOURS)])
@@ -82,11 +108,15 @@ def _panel(axes: Axes, histories: list[History], x: str, colours: dict[str, str]
         count = len(group.runs)
         label = f"{group.label} ({f'{count} runs' if count > 1 else group.runs[0].name})"
         labels.append(textwrap.fill(label, LABEL_WIDTH))
+    baselines = [read_baseline(RunFolder(history.path)) for history in histories]
+    if y == SCORE and (scores := [baseline.score for baseline in baselines if baseline]):
+        lines.append(axes.axhline(fmean(scores), color="#475569", linestyle="--", linewidth=1))
+        labels.append("random play")
     if lines:
         axes.legend(lines, labels, loc="best")
     else:
         axes.text(0.5, 0.5, "No episode has ended yet", ha="center", transform=axes.transAxes)
-    axes.set(xlabel=x.capitalize(), ylabel="Score")
+    axes.set(xlabel=x.capitalize(), ylabel="Score" if y == SCORE else printable(y))
     axes.set_xlim(left=0)
     if x == "steps":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

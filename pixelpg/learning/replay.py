@@ -114,5 +114,24 @@ class Replay:
         return {"written": self.written, "ring": [x[: self.written] for x in leaves(self._ring)]}
 
     def load_state_dict(self, state: State) -> None:
-        self.written = state["written"]
-        copy_into(tree_map(lambda x: x[: self.written], self._ring), tuple(state["ring"]))
+        written, ring = state["written"], tuple(state["ring"])
+        length, columns = ring[0].shape[:2]
+        if columns == self._columns and length == min(written, self._length):
+            self.written = written
+            copy_into(tree_map(lambda x: x[:written], self._ring), ring)
+        else:
+            self._deal(tuple(x.roll(-written, 0) if written > length else x for x in ring))
+
+    def _deal(self, ring: tuple[Tensor, ...]) -> None:
+        """Take the rows, oldest first, of a replay of another shape. Its columns are laid end to
+        end and cut anew, and the rows beside each cut are no longer learned from."""
+        length, columns = ring[0].shape[:2]
+        kept = min(length, self._length * self._columns // columns)
+        self.written = kept * columns // self._columns
+        place = torch.arange(self.written * self._columns).view(self._columns, self.written).T
+        time, column = place % max(kept, 1), place // max(kept, 1)
+        for target, source in zip(leaves(self._ring), ring, strict=True):
+            target[: self.written] = source[length - kept + time, column]
+        row = torch.arange(self.written)[:, None]
+        cut = (time.minimum(row) < self._history) | (time == kept - 1) | (row == self.written - 1)
+        self._live[: self.written] &= ~cut.to(self._live.device)

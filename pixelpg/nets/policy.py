@@ -12,7 +12,8 @@ from pixelpg.maths.distributions import Distribution
 from pixelpg.nets.encoders import orthogonal
 from pixelpg.nets.normalizers import ByteScale, InputNormalizer, MotionNormalizer, ValueScale
 from pixelpg.nets.towers import Tower
-from pixelpg.specs import Input, Picture, Spec, Team
+from pixelpg.preprocessing.actions import finite_span
+from pixelpg.specs import Actions, Input, Picture, Spec, Team
 
 
 class Head(Spec):
@@ -68,6 +69,9 @@ class Policy(nn.Module):
         self._options = self._choices[0] * self._choices[1]
         width, self.noise_size = self.actor.width, self._options + self._dimensions
         self.action_head = orthogonal(nn.Linear(width, self._options + self._dimensions), 0.01)
+        if model.start_at_zero and self._dimensions:
+            bias = self.action_head.get_parameter("bias").detach()
+            bias[self._options :] = torch.tensor(_zero_action(team.actions))
         self.value_head = orthogonal(nn.Linear(width, 1), self.VALUE_GAIN)
         self.log_std = nn.Parameter(torch.full((self._dimensions,), -0.5))
         self.value_scale = ValueScale(design.normalize_values)
@@ -157,6 +161,16 @@ def shift_pictures(pictures: Tensor, shifts: Tensor) -> Tensor:
     rows = torch.arange(count, device=pictures.device)[:, None] * height + down
     pixels = rows[:, :, None] * width + across[:, None, :]
     return pictures.flatten(0, 2).index_select(0, pixels.flatten()).view(pictures.shape)
+
+
+def _zero_action(actions: Actions) -> list[float]:
+    """The outputs that stand for zero, in each dimension whose bounds hold it."""
+    if actions.kind != "box":
+        return [value for child in actions.children for value in _zero_action(child)]
+    low, high = np.array(actions.low), np.array(actions.high)
+    centre, half_width = finite_span(low, high)
+    holds_zero = (low <= 0) & (high >= 0) & (half_width > 0)
+    return np.divide(-centre, half_width, where=holds_zero, out=np.zeros_like(low)).tolist()
 
 
 def _normalizer(spec: Input, model: ModelSettings) -> nn.Module:

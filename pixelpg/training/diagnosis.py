@@ -47,7 +47,9 @@ BLIND_CRITIC = Cause(
     "train",
     ("frames.stack=4", "model.differences=true"),
 )
-TOO_SHORT = Cause("too_short", "nothing that it measured looks wrong, so it may need longer", "resume")
+TOO_SHORT = Cause(
+    "too_short", "nothing that it measured looks wrong, so it may need longer", "resume"
+)
 
 
 class Diagnosis(NamedTuple):
@@ -71,7 +73,8 @@ def diagnose(
     rising = _rising(returns, max(gain, 0.0))
     if gain > SIGNIFICANT * error + 1e-9 * abs(baseline.score):
         trend = "was still rising" if rising else "had levelled off"
-        return Diagnosis(f"That is {gain:.3g} above {against} {baseline.score:.4g}, and it {trend}.", None)
+        verdict = f"That is {gain:.3g} above {against} {baseline.score:.4g}, and it {trend}."
+        return Diagnosis(verdict, None)
     verdict = f"That isn't clearly above {against} {baseline.score:.4g}."
     return Diagnosis(verdict, BLANK if blank else _cause(lines, returns, variance, rising))
 

@@ -117,11 +117,13 @@ def _unused_by_network(settings: LearnerSettings, team: Team) -> Unused:
     model = settings.model
     pictures = [spec for spec in team.inputs if isinstance(spec, Picture)]
     vectors = [spec for spec in team.inputs if not isinstance(spec, Picture)]
-    for_pictures = "model.encoder model.width model.freeze_encoder model.shift model.differences"
+    for_pictures = "model.encoder model.width model.freeze_encoder model.shift"
     yield not pictures, for_pictures, "there is no picture"
-    yield all(spec.stack == 1 for spec in pictures), "model.differences", "frames.stack is 1"
+    single = all(spec.stack == 1 for spec in pictures)
+    yield single and model.differences, "model.differences", "frames.stack is 1"
     standardised = model.normalize_inputs and model.encoder.lower() != "resnet18"
-    yield not standardised, "model.differences", "the pictures aren't standardised"
+    yield model.differences > standardised, "model.differences", "no picture is standardised"
+    yield not team.actions.dimensions, "model.start_at_zero", "no action is continuous"
     numbers = any(not spec.categories and spec.kind != "fingerprints" for spec in vectors)
     fixed = not pictures or model.encoder.lower() == "resnet18"
     yield fixed and not numbers, "model.normalize_inputs", "no input is of a kind that it scales"
