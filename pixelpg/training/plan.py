@@ -2,8 +2,9 @@
 
 import contextlib
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pixelpg.algorithms import find_learner
 from pixelpg.config.reading import Layer, merge
@@ -42,15 +43,24 @@ class Plan:
         return choose_backend(self.factory, self.env_info, cores, frames)
 
 
-def make_plan(user: Layer, env: EnvLike = None, algo: object = None) -> Plan:
-    """`env` and `algo` stand in for the names in the settings."""
+def _alone(measured: Any) -> Any:
+    return measured
+
+
+def make_plan(
+    user: Layer, env: EnvLike = None, algo: object = None, agree: Callable[[Any], Any] = _alone
+) -> Plan:
+    """`env` and `algo` stand in for the names in the settings. `agree` gives every worker what
+    the first one measured, so that all of them build the same network."""
     learner = find_learner(validate(user).algo, algo)
     if env is not None:
         user = merge(user, {"env": {"id": name_of(env)}})
     factory = EnvFactory(validate(user).env, env)
     env_info = probe(factory)
     played = _survey(plan_for(user, learner, factory, env_info), validate(user))
-    return plan_for(user, learner, factory, env_info, played)
+    plan = plan_for(user, learner, factory, env_info, agree(played))
+    plan.layout = agree(plan.layout)
+    return plan
 
 
 def plan_for(
@@ -84,8 +94,10 @@ def plan_for(
 
 def open_one(plan: Plan) -> contextlib.closing[Envs]:
     """One environment gets further into its episodes than many would in the same time."""
-    config, backend = plan.config, choose_backend(plan.factory, plan.env_info, threads=1)
+    config, backend = plan.config, "ready-made" if plan.env_info.vector_count else "serial"
     rules = EpisodeRules(plan.layout, True, config.env.max_steps, config.learn.life_loss)
+    if config.env.backend == "process" and backend == "serial" and not plan.factory.single:
+        backend = "process"
     return contextlib.closing(open_envs(backend, plan.factory, rules, count=1))
 
 

@@ -1,0 +1,55 @@
+"""What a run says about its recipe as it starts, and about its result as it ends."""
+
+from pixelpg.errors import command_line
+from pixelpg.nets.normalizers import InputNormalizer
+from pixelpg.storage.baselines import baseline_of, read_baseline, save_baseline
+from pixelpg.storage.runs import CONFIG, RunFolder
+from pixelpg.training.diagnosis import Cause, diagnose
+from pixelpg.training.plan import Plan, has_pictures
+from pixelpg.training.recipe import describe_random_play, describe_recipe
+from pixelpg.training.trainer import Trainer
+
+
+def keep_random_play(plan: Plan, folder: RunFolder) -> None:
+    if plan.played and (baseline := baseline_of(plan.played.episodes)):
+        save_baseline(folder, baseline)
+
+
+def describe_start(plan: Plan) -> str:
+    lines = [f"Recipe: {describe_recipe(plan.config, plan.recipe, plan.layout)}."]
+    if plan.played:
+        lines.append(f"Random play's score: {describe_random_play(plan.played)}.")
+    return "\n".join(lines)
+
+
+def conclude(trainer: Trainer, folder: RunFolder) -> tuple[float | None, str]:
+    """Random play's score, and how the run did against it."""
+    baseline = read_baseline(folder)
+    if len(trainer.policies) > 1:  # teams may be rivals, whose mean score says nothing
+        return baseline and baseline.score, ""
+    scores = [recent[0] for recent in trainer.stats.recent]
+    verdict, cause = diagnose(folder.read_metrics(), scores, baseline, _saw_nothing(trainer))
+    if cause:
+        verdict += f"\nThe likely cause: {cause.text}.\nTry: {_command(cause, trainer, folder)}"
+    return baseline and baseline.score, verdict
+
+
+def _saw_nothing(trainer: Trainer) -> bool:
+    """No pixel varied in random play, nor in the statistics that training keeps."""
+    plan = trainer.plan
+    if not (plan.played and has_pictures(plan.layout)) or plan.played.changed:
+        return False
+    (policy,) = trainer.policies.values()
+    newest = (
+        each.variance[..., -1] for each in policy.normalizers if isinstance(each, InputNormalizer)
+    )
+    return all(variance.max() < 0.1 for variance in newest)
+
+
+def _command(cause: Cause, trainer: Trainer, folder: RunFolder) -> str:
+    words: list[object] = ["pixelpg", cause.command]
+    if cause.command == "resume":
+        longer = max(2 * trainer.stats.step, trainer.plan.config.steps)
+        return command_line([*words, folder.path, "--steps", longer])
+    words += ["--config", folder.path / CONFIG]
+    return command_line(words + [word for each in cause.settings for word in ("--set", each)])
