@@ -15,6 +15,7 @@ from .recording.record import record as record
 from .training.api import Run as Run
 from .training.api import resume as resume
 from .training.api import train as train
+from .training.checking import check as check
 from .training.online import OnlineAgent as OnlineAgent
 
 __version__: str

@@ -3,6 +3,7 @@
 import functools
 import logging
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
@@ -58,6 +59,8 @@ def from_python(function: Callable[Parameters, Result]) -> Callable[Parameters, 
             raise
         finally:
             log.removeFilter(reword)
+        if (diagnosis := getattr(result, "diagnosis", "")) and keywords.get("progress", True):
+            print(diagnosis, file=sys.stderr)
         return ShownPath(result) if isinstance(result, Path) else result
 
     return call

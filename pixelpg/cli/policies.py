@@ -71,12 +71,13 @@ def plot(
     runs: options.Runs,
     out: Annotated[Path, Option(metavar="FILE", help="A .png, .svg or .pdf to write.")],
     x: Annotated[str, Option("--x", metavar="AXIS", help="steps or seconds.")] = "steps",
+    y: Annotated[str, Option("--y", metavar="NAME", help="Any name in metrics.jsonl.")] = "score",
     trust: options.UnusedTrust = False,
 ) -> None:
     """Draw learning curves. Runs that differ only in their seed share a band."""
     from pixelpg.evaluation.plot import plot
 
-    _wrote(plot(runs, out, x))
+    _wrote(plot(runs, out, x, y))
 
 
 def compare(

@@ -103,6 +103,8 @@ def _report(context: Context, work: Callable[[], Run | list[Run]]) -> None:
     if isinstance(run, list):
         return _report_seeds(program, run)
     print(_outcome(run))
+    if run.diagnosis:
+        print(*map(printable, run.diagnosis.splitlines()), sep="\n")
     if total := sum(run.time_spent.values()):
         print("Time:", ", ".join(f"{name} {s / total:.0%}" for name, s in run.time_spent.items()))
     print("Next:")

@@ -12,7 +12,7 @@ from pixelpg.preprocessing.observations import label
 from pixelpg.specs import Actions, Input, Layout
 from pixelpg.types import Decision, Envs, Episode, Rows, TimeStep
 
-MOST_STEPS, MOST_EPISODES, MOST_SECONDS = 1000, 100, 2.0
+MOST_STEPS, MOST_EPISODES, MOST_SECONDS = 1000, 100, 3.0
 PATIENT_STEPS, PATIENT_SECONDS = 2000, 20.0  # while no episode has ended
 SHOWN_STEPS = (0, 1, 4, 16, 64)
 MOST_REPLAYS, REPLAY_SECONDS = 10, 1.0  # one replay of a short episode may agree by chance

@@ -73,9 +73,9 @@ def diagnose(
     rising = _rising(returns, max(gain, 0.0))
     if gain > SIGNIFICANT * error + 1e-9 * abs(baseline.score):
         trend = "was still rising" if rising else "had levelled off"
-        verdict = f"That is {gain:.3g} above {against} {baseline.score:.4g}, and it {trend}."
+        verdict = f"The score is {gain:.3g} above {against} {baseline.score:.4g}, and it {trend}."
         return Diagnosis(verdict, None)
-    verdict = f"That isn't clearly above {against} {baseline.score:.4g}."
+    verdict = f"The score isn't clearly above {against} {baseline.score:.4g}."
     return Diagnosis(verdict, BLANK if blank else _cause(lines, returns, variance, rising))
 
 

@@ -40,6 +40,8 @@ class Run:
     score: float | None  # the mean of the last 20 training episodes
     seconds: float
     time_spent: dict[str, float]  # seconds in the environment, in acting and in updates
+    random_score: float | None = None
+    diagnosis: str = ""  # how it did against random play and, if it didn't learn, what to try
 
     def __fspath__(self) -> str:
         return str(self.path)

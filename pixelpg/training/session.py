@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import time
+from dataclasses import replace
 
 from pixelpg.backend.device import computing
 from pixelpg.backend.ranks import Ranks
@@ -15,6 +16,7 @@ from pixelpg.storage.policies import SavedPolicy
 from pixelpg.storage.runs import RunFolder
 from pixelpg.training.build import new_policies
 from pixelpg.training.collector import open_collector
+from pixelpg.training.conclusion import conclude, describe_start, keep_random_play
 from pixelpg.training.hook_calls import consult
 from pixelpg.training.job import Interrupted, Job, Run
 from pixelpg.training.launch.signals import stop_requests
@@ -37,7 +39,7 @@ def run_job(job: Job, ranks: Ranks) -> Run:
             if folder and ranks.leads:
                 folder.check_unused()
             workers = {"workers": ranks.size}
-            plan = make_plan(merge(job.settings, workers), job.env, job.algo)
+            plan = make_plan(merge(job.settings, workers), job.env, job.algo, ranks.broadcast)
             state, own = None, None
         saved = SavedPolicy.from_state(state, job.trust, own) if state else None
         trainer = _build(plan, saved, ranks, stack)
@@ -48,6 +50,7 @@ def run_job(job: Job, ranks: Ranks) -> Run:
         if ranks.leads and not job.resume:
             stack.enter_context(folder.locked())
             folder.check_unused()
+            keep_random_play(plan, folder)
         writer = stack.enter_context(contextlib.closing(RunWriter(folder, trainer, state, started)))
         del state  # it may hold a copy of the replay
         if ranks.leads and (own is None or own.trained_here):  # --trust is for one command alone
@@ -75,6 +78,9 @@ def run_job(job: Job, ranks: Ranks) -> Run:
             raise
         stats = trainer.stats
         run = Run(folder.path, stats.step, stats.score, writer.seconds, dict(trainer.seconds))
+        if ranks.leads:
+            random_score, diagnosis = conclude(trainer, folder)
+            run = replace(run, random_score=random_score, diagnosis=diagnosis)
     if not (trainer.finished or stopped):
         raise Interrupted(run)
     return run
@@ -108,5 +114,5 @@ def _introduce(trainer: Trainer, folder: RunFolder, exact: bool | None) -> str:
     workers = f", {config.workers} workers" if config.workers > 1 else ""
     return (
         f"Training {config.algo} on {config.env.id} for {config.steps:,} steps "
-        f"({trainer.runtime.device}{workers}) in {folder.path}"
+        f"({trainer.runtime.device}{workers}) in {folder.path}\n{describe_start(trainer.plan)}"
     )

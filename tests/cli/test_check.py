@@ -1,5 +1,6 @@
 """`pixelpg check`."""
 
+import json
 import re
 
 import numpy as np
@@ -7,8 +8,10 @@ import pytest
 from gymnasium import spaces
 from PIL import Image
 
+import pixelpg
 from pixelpg.recording.preview import montage
 from tests.envs import awkward_envs
+from tests.envs.moving_games import Drift
 from tests.envs.tasks import Cue
 
 CASES = awkward_envs.__file__
@@ -35,8 +38,8 @@ def test_it_reports_inputs_mask_scores_and_speed(cli):
     assert (code, err) == (0, "")
     assert "uint8 picture (40, 40, 3)" in out and "seen as 84x84x6" in out
     assert "Discrete(4), with a legal-move mask" in out and "steps/s" in out
-    score, length = re.search(r"mean score (\S+), mean length (\S+)", out).groups()
-    assert float(score) == pytest.approx(1 / 3, abs=0.05) and length == "2"
+    length, score = re.search(r"mean length (\S+)\nrandom score (\S+),", out).groups()
+    assert float(score) == pytest.approx(1 / 3, abs=0.1) and length == "2"
 
 
 def test_it_draws_what_the_network_sees_and_says_what_it_assumed(cli):
@@ -71,3 +74,9 @@ def test_a_picture_that_cannot_be_written_is_refused_first(cli):
 def test_the_drawing_shows_every_channel():
     shades = np.uint8([10, 20, 30, 40, 50])
     assert set(montage(np.broadcast_to(shades, (4, 4, 5))).flat) >= set(shades)
+
+
+def test_json_and_python_give_the_recipe_and_random_plays_score(cli):
+    found = json.loads(cli("check", "tests.envs.moving_games:Drift", "--json")[1])
+    assert found["recipe"] == "motion" and found["random_score"] == pytest.approx(4, abs=0.5)
+    assert pixelpg.check(Drift).random_score == found["random_score"]

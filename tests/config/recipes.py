@@ -3,4 +3,5 @@ from pixelpg.config import resolving
 
 
 def resolve(user, kind):
-    return resolving.resolve(user, kind, find_learner(resolving.validate(user).algo))
+    learner = find_learner(resolving.validate(user).algo)
+    return resolving.resolve(user, resolving.Recipe(kind), learner)

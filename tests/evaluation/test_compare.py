@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from pixelpg.config.resolving import validate
+from pixelpg.storage.baselines import Baseline, save_baseline
 from pixelpg.storage.runs import RunFolder
 from tools.examples import evaluate_runs
 
@@ -106,3 +107,13 @@ def test_a_folder_of_runs_becomes_a_table_whose_names_stay_text(
     assert row["run"] == f"'{ODD_NAME}"
     assert float(row["low"]) < float(row["mean"]) < float(row["high"])
     assert (tmp_path / "scores.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_plot_marks_random_play_and_draws_any_metric(cli, runs, tmp_path):
+    (run,), out = runs("only", [5]), tmp_path / "p.svg"
+    save_baseline(RunFolder(run), Baseline(-20.0, 1.0, 9))
+    assert cli("plot", run, "--out", out)[0] == 0 and "random play" in out.read_text()
+    assert cli("plot", run, "--y", "episodes", "--out", out)[0] == 0
+    assert "episodes" in out.read_text() and "random play" not in out.read_text()
+    code, _, err = cli("plot", run, "--y", "episods", "--out", out)
+    assert code == 2 and "Did you mean 'episodes'" in err

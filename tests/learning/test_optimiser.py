@@ -4,8 +4,9 @@ import pytest
 import torch
 from torch import nn
 
+from pixelpg.config.resolving import validate
 from pixelpg.learning.rules import Muon, RmsProp
-from pixelpg.learning.schedules import Scheduled, value_at
+from pixelpg.learning.schedules import Scheduled, in_fractions, value_at
 from pixelpg.maths.returns import explained_variance, moment_sums
 from tests.algorithms.rig import Noise, Rig
 
@@ -127,3 +128,20 @@ def test_a_scheduled_tensor_changes_in_place():
 def test_explained_variance(returns, errors, expected):
     sums = (moment_sums(torch.tensor(x).float(), torch.ones(2)) for x in (returns, errors))
     assert explained_variance(*sums).item() == expected
+
+
+@pytest.mark.parametrize("name", ["muon", "adam", "rmsprop"])
+def test_a_batch_with_no_live_row_moves_no_weight(name):
+    rig = Rig(Noise, settings={"optim.name": name})
+    rig.train(1)  # which leaves momentum behind
+    (batch,), before = rig.batches_of(rig.collect()), rig.weights()
+    rig.learner.optimiser.step(batch._replace(live=torch.zeros_like(batch.live)))
+    assert torch.equal(rig.weights(), before)
+
+
+def test_a_schedule_in_steps_ignores_the_length_of_the_run():
+    settings = validate({"optim": {"lr": [1, 0, 4000]}, "learn": {"entropy": [1, 0, 0.5]}})
+    for steps, entropy in ((2000, 0), (8000, 0.75)):
+        scaled = in_fractions(settings, steps)
+        assert value_at(scaled.optim.lr, 1000 / steps) == 0.75
+        assert value_at(scaled.learn.entropy, 1000 / steps) == entropy

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -105,3 +106,30 @@ def test_100_000_grey_atari_steps_take_under_800_megabytes():
     assert team.inputs[0].shape == (84, 84, 4)
     replay = Replay(new_policies(plan)["agent"], 100_000, plan.config.dqn.n_step, runtime("meta"))
     assert 100_000 * 84 * 84 < sum(x.nbytes for x in leaves(replay._ring)) < 0.8e9
+
+
+@pytest.mark.parametrize("columns", [1, 3, 7])
+def test_a_replay_of_another_width_keeps_true_stacks_and_successors(columns):
+    rig, naive = game(stack=3, steps=9), []
+    before = Replay(rig.policy, 20 * COLUMNS, 1, runtime())
+    for _ in range(3):  # the ring wraps
+        naive.append(rig.collect())
+        before.add(naive[-1])
+    successors = {
+        now.numpy().tobytes(): later
+        for rollout in naive
+        for now, later in zip(*(x.flatten(0, 1) for x in _pairs(rollout)), strict=True)
+    }
+    after = Replay(rig.policy, 20 * COLUMNS, 1, replace(runtime(), env_count=columns))
+    after.load_state_dict(before.state_dict())
+    time, column = after.sample(400)
+    live, _, _, terminated = after.window(time, column)
+    now, later = (after.inputs(time + ahead, column).obs[0][0] for ahead in (0, 1))
+    assert live[0].float().mean() > 0.4
+    for row in live[0].nonzero()[:, 0]:
+        true = successors[now[row].numpy().tobytes()]
+        assert terminated[0, row] or torch.equal(later[row], true)
+
+
+def _pairs(rollout):
+    return rollout.inputs.obs[0][:-1], rollout.inputs.obs[0][1:]

@@ -14,7 +14,6 @@ from torch import nn
 
 import pixelpg
 from pixelpg.backend.runtime import Runtime, Streams
-from pixelpg.learning.batches import Batch, shift_pictures
 from pixelpg.nets.policy import Inputs
 from pixelpg.nets.resnet import ResNet18
 from pixelpg.specs import SOLO
@@ -270,18 +269,6 @@ def test_weights_that_are_no_resnet18_are_refused(train, tmp_path):
         train(pictured, 16, config | {"model.encoder": "resnet18"})
     with pytest.raises(pixelpg.InputError, match=r"model\.encoder=resnet18"):
         train(pictured, 16, config)
-
-
-def test_a_shift_moves_a_whole_sequence_alike_and_leaves_vectors():
-    pictures = torch.zeros(2, 200, 9, 9, 1, dtype=torch.uint8)
-    pictures[:, :, 4, 4] = 1
-    vectors, live = torch.arange(400.0).view(2, 200, 1), torch.ones(2, 200, dtype=torch.bool)
-    batch = Batch(Inputs((pictures, vectors), live, live, live), live, live, ())
-    moved, kept = shift_pictures(batch, 1, Runtime(torch.device("cpu"), Streams(0))).inputs.obs
-    assert torch.equal(moved[0], moved[1]) and torch.equal(kept, vectors)
-    places = moved[0, ..., 0].nonzero()[:, 1:].tolist()
-    assert len(places) == 200
-    assert set(map(tuple, places)) == {(row, column) for row in (3, 4, 5) for column in (3, 4, 5)}
 
 
 def test_shifts_teach_a_policy_places_that_training_never_showed(train):

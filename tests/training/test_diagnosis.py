@@ -1,0 +1,84 @@
+"""Each cause of not learning has a tiny game that shows it."""
+
+import shlex
+from functools import partial
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import pixelpg
+from pixelpg.storage.baselines import Baseline
+from pixelpg.training import diagnosis
+from tests.envs.moving_games import Drift
+from tests.envs.tasks import Cue, bands
+
+TINY = {"model.width": 16, "learn.rollout_steps": 8, "ppo.minibatch": 64}
+PICTURE = spaces.Box(0, 255, (12, 12), np.uint8)
+
+
+def dark():
+    return Cue(PICTURE, lambda cue: np.zeros((12, 12), np.uint8))
+
+
+class Lottery(Cue):
+    """The pay is noise, whatever is seen or done."""
+
+    def __init__(self):
+        super().__init__(PICTURE, bands, pay=lambda *_: self.np_random.normal())
+
+
+class LateBloom(Drift):
+    """Its pay climbs steadily, from below where random play was measured."""
+
+    def __init__(self):
+        super().__init__()
+        self._age = 0
+
+    def judge(self, action):
+        self._age += 1
+        return self._age / 100
+
+
+@pytest.mark.parametrize(
+    ("env", "settings", "cause"),
+    [
+        (partial(Drift, length=-1), {}, diagnosis.NO_EPISODE),
+        (dark, {}, diagnosis.BLANK),
+        (partial(Drift, pay=0), {}, diagnosis.NO_REWARD),
+        (LateBloom, {}, diagnosis.CUT_SHORT),
+        (Lottery, {"optim.name": "adam", "optim.lr": 0.3, "learn.entropy": 0}, diagnosis.COLLAPSE),
+        (Lottery, {}, diagnosis.BLIND_CRITIC),
+        (Drift, {"steps": 128}, diagnosis.TOO_SHORT),
+    ],
+    ids=lambda value: getattr(value, "name", ""),
+)
+def test_a_run_that_did_not_learn_names_the_cause(env, settings, cause, tmp_path):
+    config = TINY | {"steps": 1536} | settings
+    run = pixelpg.train(env, config=config, out=tmp_path / "run", progress=False)
+    assert cause.text in run.diagnosis and f"Try: pixelpg {cause.command} " in run.diagnosis
+
+
+def test_a_healthy_run_names_none(tmp_path, capsys):
+    run = pixelpg.train(partial(Cue, PICTURE, bands), steps=1536, config=TINY, out=tmp_path / "run")
+    assert run.random_score == pytest.approx(0.5, abs=0.15)
+    assert run.diagnosis.endswith("had levelled off.") and run.diagnosis in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("game", ["dark", "Lottery"])
+def test_the_command_that_it_prints_works(cli, game, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sets = "--set", "learn.rollout_steps=2", "--set", "model.width=8"
+    _, out, _ = cli("train", f"{__file__}:{game}", "--steps", 320, "--out", "my run", *sets)
+    (advice,) = (line for line in out.splitlines() if line.startswith("Try: pixelpg "))
+    code, _, err = cli(*shlex.split(advice)[2:])
+    assert code == 0 and "no effect" not in err
+
+
+def test_a_run_that_learned_says_whether_it_was_still_rising():
+    def verdict(returns):
+        lines = [{"episode_return": value} for value in returns]
+        return diagnosis.diagnose(lines, returns[-3:], Baseline(0, 1, 50), blank=False).verdict
+
+    assert "still rising" in verdict(list(range(40)))
+    assert "levelled off" in verdict([min(value, 15) for value in range(40)])

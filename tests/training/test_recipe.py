@@ -1,0 +1,145 @@
+"""The defaults follow from what is measured of a game."""
+
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+from torch import nn
+
+import pixelpg
+from pixelpg.config.resolving import user_layer
+from pixelpg.specs import SOLO
+from pixelpg.storage.policies import load_policy
+from pixelpg.storage.runs import RunFolder
+from pixelpg.training.plan import make_plan
+from tests.algorithms.rig import Rig
+from tests.algorithms.team_games import together
+from tests.envs.moving_games import Corridor, Drift, Pedals
+
+QUICK = {"model.width": 32, "learn.rollout_steps": 16, "ppo.minibatch": 64}
+
+
+def plan_of(env, settings=None, preset=None):
+    return make_plan(user_layer(preset, settings, {"steps": 1000}), env)
+
+
+def seen(plan):
+    return plan.layout.teams[SOLO].inputs[0].shape
+
+
+def test_slingshot_keeps_its_one_frame():
+    plan = make_plan({})
+    assert (plan.config.recipe, seen(plan), plan.config.steps) == ("pixels", (84, 84, 3), 60_000)
+
+
+@pytest.mark.parametrize(
+    ("shape", "shown"),
+    [
+        ((8, 8, 3), (8, 8, 6)),
+        ((24, 30), (52, 52, 2)),
+        ((56, 56), (60, 60, 2)),
+        ((90, 120), (68, 68, 2)),
+    ],
+)
+def test_a_moving_game_gets_two_frames_of_a_size_that_suits_it(shape, shown):
+    plan = plan_of(partial(Drift, shape))
+    assert (plan.config.recipe, seen(plan)) == ("motion", shown)
+    assert not plan.config.learn.curiosity and plan.played.score == pytest.approx(4, abs=0.5)
+
+
+def test_a_stack_of_the_games_own_is_not_stacked_again():
+    assert seen(plan_of(lambda: FrameStackObservation(Drift((8, 8, 3)), 3))) == (8, 8, 9)
+
+
+def three_channels_only(shape):
+    return nn.Sequential(nn.Conv2d(3, 2, 8, 8), nn.Flatten())
+
+
+def test_an_encoder_of_ones_own_gets_the_picture_that_it_always_did():
+    plan = plan_of(partial(Drift, (8, 8, 3)), {"model.encoder": f"{__file__}:three_channels_only"})
+    assert seen(plan) == (84, 84, 3) and "frames.stack=2" in plan.recipe.reasons[-1]
+
+
+def test_a_team_with_another_encoder_gets_its_own_optimiser():
+    plan = plan_of(Drift, {"teams.agent.model.encoder": "nature", "optim.max_grad_norm": 3})
+    optim = plan.config.for_team(SOLO).optim
+    assert (optim.name, optim.lr, optim.max_grad_norm) == ("adam", (3e-4, 0), 3)
+    assert plan.config.optim.name == "muon" and seen(plan) == (84, 84, 2)
+
+
+def test_a_loaded_encoder_gets_its_own_optimiser(tmp_path):
+    config = {"model.encoder": "nature", "model.width": 8, "learn.rollout_steps": 1}
+    first = pixelpg.train(Drift, steps=1, config=config, out=tmp_path / "a", progress=False)
+    config = {"teams.agent.load": first.path, "learn.rollout_steps": 1}
+    second = pixelpg.train(Drift, steps=1, config=config, out=tmp_path / "b", progress=False)
+    assert RunFolder(second).read_config().for_team(SOLO).optim.name == "adam"
+
+
+def test_vectors_keep_their_recipe():
+    assert plan_of(together("a", "b")).config.recipe == "vector"
+
+
+def test_pedals_start_released():
+    rig = Rig(Pedals)
+    means = rig.collect().acted.distribution.mean.mean((0, 1)).numpy()
+    low, high = Pedals.action_space.low, Pedals.action_space.high
+    assert np.interp(means, [-2, 2], [-0.5, 1.5]) * (high - low) + low == pytest.approx(
+        [0, 0, 3], abs=0.05
+    )
+
+
+def pong(**arguments):
+    return gym.make("ale_py:PongNoFrameskip-v4", **arguments)
+
+
+@pytest.mark.parametrize(
+    ("env", "skip", "stack"),
+    [
+        (lambda: gym.Wrapper(pong()), 4, 4),
+        (lambda: gym.make("ale_py:ALE/Pong-v5"), 1, 4),
+        (lambda: FrameStackObservation(AtariPreprocessing(pong()), 4), 1, 1),
+    ],
+)
+def test_atari_is_known_under_any_wrappers_and_nothing_is_done_twice(env, skip, stack, monkeypatch):
+    monkeypatch.setattr("pixelpg.envs.random_play.MOST_STEPS", 2)
+    plan = plan_of(env)
+    config = plan.config
+    assert (config.recipe, config.env.frame_skip, config.frames.stack) == ("atari", skip, stack)
+    assert seen(plan) == (68, 68, 4)
+
+
+def test_the_atari_preset_names_that_recipe_for_any_game():
+    plan = plan_of(partial(Drift, (40, 40, 3)), preset="atari")
+    assert (seen(plan), plan.config.env.frame_skip) == ((68, 68, 4), 4)
+
+
+def test_the_defaults_see_motion_and_say_so(cli, tmp_path):
+    sets = [word for pair in QUICK.items() for word in ("--set", "{}={}".format(*pair))]
+    env = f"{Drift.__module__}:Drift"
+    code, out, err = cli("train", env, "--steps", 3000, "--out", tmp_path / "run", *sets)
+    assert code == 0 and "Recipe: motion (2 frames of 8x8" in err and "Random play's score" in err
+    assert "above random play's" in out and "likely cause" not in out
+    # The first step shows no motion yet, so 7.5 of 8 is the best.
+    assert pixelpg.evaluate(tmp_path / "run", episodes=50, greedy=True).mean > 7
+
+
+def test_curiosity_finds_a_reward_that_chance_does_not(tmp_path):
+    def score(name, **settings):
+        config = QUICK | settings
+        run = pixelpg.train(Corridor, steps=6000, config=config, out=tmp_path / name)
+        return run.score
+
+    assert 0.8 < score("default") <= 1
+    assert score("without", learn={"curiosity": 0}) == 0
+
+
+def test_a_run_that_is_made_longer_goes_on_as_the_longer_run_would(tmp_path):
+    def train(name, steps):
+        return pixelpg.train(Corridor, steps=steps, config=QUICK, out=tmp_path / name)
+
+    runs = train("long", 1000), pixelpg.resume(train("short", 500), steps=1000)
+    long, resumed = (load_policy(run).policies[SOLO].state_dict() for run in runs)
+    assert all(torch.equal(long[name], resumed[name]) for name in long)
