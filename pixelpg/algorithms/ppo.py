@@ -16,6 +16,8 @@ MOVING = {
 DEFAULTS: dict[str, dict[str, Any]] = {
     "pixels": {"ppo.gae_lambda": 0.85},
     "motion": MOVING,
+    # Such episodes are often long and all of one length. Few at once let each learn from the last.
+    "continuous": {"env.count": 4, "learn.rollout_steps": 256},
     "atari": MOVING | {"frames.size": 68},
     "vector": {"learn.rollout_steps": 32, "ppo.epochs": 8},
 }

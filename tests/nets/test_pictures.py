@@ -32,8 +32,9 @@ def test_a_shift_moves_what_the_network_sees_alike_through_a_sequence():
     rig.policy(batch.shifted(1, Runtime(torch.device("cpu"), Streams(0))).inputs)
     plain, moved = (x[:, 0].unflatten(0, batch.live.shape) for x in shown)
     fits = {
-        (down, across): (moved[..., 1:11, 1:11] == plain[..., down:, across:][..., :10, :10])
-        .all((0, 2, 3))
+        (down, across): (moved[..., 1:11, 1:11] == plain[..., down:, across:][..., :10, :10]).all(
+            (0, 2, 3)
+        )
         for down in range(3)
         for across in range(3)
     }

@@ -13,8 +13,6 @@ from safetensors.torch import save_file
 from torch import nn
 
 import pixelpg
-from pixelpg.backend.runtime import Runtime, Streams
-from pixelpg.nets.policy import Inputs
 from pixelpg.nets.resnet import ResNet18
 from pixelpg.specs import SOLO
 from pixelpg.storage.policies import load_policy
