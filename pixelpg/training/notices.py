@@ -20,7 +20,7 @@ SECTIONS = "ppo reinforce a2c dqn"
 def notices(plan: "Plan", asked: Config) -> list[str]:
     config = plan.config
     usual = resolve({"model": {"encoder": asked.model.encoder}}, plan.recipe, plan.learner)
-    defaults = {key: value for key, value, _ in _entries(usual)}
+    defaults = {key: value for key, value, _ in _entries(usual)} | {"model.encoder": "fast"}
     changed = [key for key, value, _ in _entries(asked, given=True) if value != defaults[key]]
     for_run = _reasons(_unused_by_run(plan, asked))
     by_team = {name: _reasons(_unused_by_team(plan, name)) for name in plan.layout.teams}

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import re
 from functools import partial
 
 import numpy as np
@@ -64,6 +65,7 @@ def outcome(env, settings):
 @pytest.mark.parametrize("algo", SCENES)
 def test_every_setting_changes_the_weights_or_gets_a_notice(algo, monkeypatch):
     monkeypatch.setattr("pixelpg.envs.random_play.MOST_STEPS", 20)
+    monkeypatch.setattr("pixelpg.training.team_learner.AVERAGE_SHARE", 1)  # for so short a run
     env, base = SCENES[algo][0], SMALL | SCENES[algo][1] | {"algo": algo}
     weights, _, config = outcome(env, base)
     assert outcome(env, base)[0] == weights
@@ -77,7 +79,7 @@ def test_every_setting_changes_the_weights_or_gets_a_notice(algo, monkeypatch):
             changed, notes, _ = outcome(env, base | {key: value})
         except (InputError, pixelpg.RunError):  # a refusal isn't silent either
             continue
-        named = any(key in each for each in notes.split(". ") if "no effect" in each)
+        named = bool(re.search(rf"(^| ){key}[\w., ]* ha(s|ve) no effect", notes))
         if (changed != weights) == named:
             silent.append((key, "wrongly named" if named else "silent"))
     assert not silent
