@@ -71,7 +71,7 @@ class EnvFactory:
         patient = Guest(self.guest.name, max(settings.timeout, LEAST_SECONDS_TO_MAKE))
         with self._explaining(), patient.running():
             env = self._make_plain(film or settings.from_pixels, film and not settings.from_pixels)
-            if not self.single and _may_be_blind(env):
+            if not self.single and (_may_be_blind(env) or self._opens_a_window(env)):
                 close_quietly(env, self.guest)
                 env = self._make_plain(render=True, every_frame=False)
         try:
@@ -80,6 +80,11 @@ class EnvFactory:
         except BaseException:
             close_quietly(env, self.guest)
             raise
+
+    def _opens_a_window(self, env: Any) -> bool:
+        """By default and unasked, as stable-retro does."""
+        unasked = "render_mode" not in self.settings.kwargs
+        return unasked and getattr(env, "render_mode", None) == "human"
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:
