@@ -24,6 +24,10 @@ class Ownership:
         self.objects = {name: each for name, get in held.items() if (each := get()) is not None}
 
     @property
+    def code(self) -> dict[str, Any]:
+        return {name: each for name, each in self.objects.items() if callable(each)}
+
+    @property
     def trained_here(self) -> bool:
         return is_signed(self._folder, _TRAINED)
 

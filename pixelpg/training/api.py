@@ -54,7 +54,7 @@ def train(
     """
     flags = {"algo": algo and name_of(algo), "steps": steps, "stop_at": stop_at, "seed": seed}
     flags |= {"device": device, "workers": workers, "checkpoint_every": checkpoint_every}
-    settings, given = with_names(user_layer(preset, config, flags))
+    settings, given = with_names(user_layer(preset, config, flags), env, algo)
     hook = None if on_update is None else Hook(on_update)
     if start_from is not None or any(team.load for team in validate(settings).teams.values()):
         from pixelpg.training import inheriting  # here, as it loads torch
@@ -62,6 +62,7 @@ def train(
         if start_from is not None:
             settings, env = inheriting.start_from(start_from, settings, env)
         settings = inheriting.with_loaded_settings(settings)
+        given = Given(inheriting.objects_of_loaded(settings) | given)
     folder = None if out is None else Path(out)
     job = Job(settings, env, folder, algo, progress=progress, given=given, hook=hook)
     if seeds is None:
@@ -88,7 +89,7 @@ def resume(
     """Go on from a run's newest whole checkpoint, up to a total of `steps`."""
     changes = user_layer(None, None, {"steps": steps, "device": device, "workers": workers})
     hook, own = None if on_update is None else Hook(on_update), Ownership(run)
-    job = Job(changes, env, Path(run), algo, True, trust, progress, Given(own.objects), hook)
+    job = Job(changes, env, Path(run), algo, True, trust, progress, Given(own.code), hook)
     if _under_torchrun():  # the run may be on the first machine alone
         return _run(job, validate(changes), workers)
     config = RunFolder.existing(run).read_config()

@@ -11,6 +11,7 @@ from pixelpg.errors import InputError, Untrusted, log
 from pixelpg.nets.policy import Design
 from pixelpg.preprocessing.observations import MAX_RESIZED_CHANNELS
 from pixelpg.specs import Layout, Picture
+from pixelpg.storage.own_runs import Ownership
 from pixelpg.storage.policies import SavedPolicy, load_policy
 from pixelpg.storage.runs import METRICS, PathLike, RunFolder
 from pixelpg.storage.trust import factory_for
@@ -60,6 +61,12 @@ def with_loaded_settings(user: Layer) -> Layer:
             own["teams"] = {name: {"model": {"freeze_encoder": True}}}
         kept = merge(own, kept)
     return merge(kept, user)
+
+
+def objects_of_loaded(settings: Layer) -> dict[str, Any]:
+    """The classes and functions that those runs were given, if this process trained them."""
+    runs = [team.load for team in validate(settings).teams.values() if team.load]
+    return {name: each for run in runs for name, each in Ownership(run).code.items()}
 
 
 def load_start(run: str, encoder: str) -> SavedPolicy:

@@ -25,9 +25,7 @@ class Job:
 
     def objects(self) -> dict[str, Any]:
         """All that was given in place of a name."""
-        code = [
-            each for each in (self.env, self.algo) if not isinstance(each, str | os.PathLike | None)
-        ]
+        code = [x for x in (self.env, self.algo) if not isinstance(x, str | os.PathLike | None)]
         return {**self.given, **{name_of(each): each for each in code}}
 
 

@@ -5,11 +5,14 @@ from typing import Any
 
 from pixelpg.config.reading import Layer
 from pixelpg.envs.factory import name_of
-from pixelpg.given import Given
+from pixelpg.given import OBJECTS, Given
 
 
-def with_names(user: Layer) -> tuple[Layer, Given]:
-    """The settings with a name wherever code stood for an import path, and that code."""
+def with_names(user: Layer, *others: Any) -> tuple[Layer, Given]:
+    """The settings with a name wherever code stood for an import path, and that code.
+
+    `others` are the environment and the learner, which keep their own names.
+    """
     objects: dict[str, Any] = {}
 
     def named(value: Any) -> Any:
@@ -17,6 +20,8 @@ def with_names(user: Layer) -> tuple[Layer, Given]:
             return list(map(named, value))
         if isinstance(value, dict) and "id" in value:  # a wrapper with its arguments
             return value | {"id": named(value["id"])}
+        if isinstance(value, str):
+            OBJECTS.pop(value, None)  # a notebook may have defined it anew
         if not callable(value):
             return value
         name = name_of(value)
@@ -32,6 +37,7 @@ def with_names(user: Layer) -> tuple[Layer, Given]:
             table[each] = renamed(table[each], *deeper) if deeper else named(table[each])
         return table
 
+    named(list(others))
     for place in ("algo", "env.wrappers", "model.encoder", "teams.*.model.encoder"):
         user = renamed(user, *place.split("."))
     return user, Given(objects)

@@ -55,7 +55,7 @@ class OnlineAgent:
         config: Settings = None,
     ) -> None:
         flags = {"algo": algo and name_of(algo), "seed": seed}
-        user, given = with_names(user_layer(None, config, flags))
+        user, given = with_names(user_layer(None, config, flags), algo)
         user = with_loaded_settings(merge({"env": {"id": ""}}, user))
         asked, env_info = validate(user), EnvInfo({SOLO: (observation_space, action_space)})
         factory = EnvFactory(asked.env, given=_no_environment)
@@ -64,8 +64,6 @@ class OnlineAgent:
             log.warning(note)
         self._start(plan, new_policies(plan), 1.0 if "steps" in user else OPEN_ENDED_PROGRESS)
         self._objects: dict[str, Any] | None = dict(given)  # None if the run is a stranger's
-        if isinstance(algo, type):
-            self._objects[name_of(algo)] = algo
 
     @classmethod
     @from_python
