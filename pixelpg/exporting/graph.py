@@ -112,7 +112,7 @@ class AgentGraph(nn.Module):
 
 
 def _older_shape(spec: Input) -> tuple[int, ...]:
-    return (*spec.size, (spec.stack - 1) * spec.channels) if isinstance(spec, Picture) else (0,)
+    return (*spec.shape[:-1], (spec.stack - 1) * spec.channels)
 
 
 def _dtype(spec: Input) -> np.dtype:

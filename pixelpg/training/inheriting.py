@@ -81,9 +81,10 @@ def load_start(run: str, encoder: str) -> SavedPolicy:
 
 def frame_settings(layout: Layout) -> Layer:
     """The `frames` that give these inputs."""
-    frames: Layer = {}
-    for spec in (spec for team in layout.teams.values() for spec in team.inputs):
-        frames = spec.model_dump(include={"crop", "grey", "stack"}) | frames
+    specs = [spec for team in layout.teams.values() for spec in team.inputs]
+    frames: Layer = {"stack": max(spec.stack for spec in specs)}
+    for spec in specs:
+        frames = spec.model_dump(include={"crop", "grey"}) | frames
         if isinstance(spec, Picture) and not _kept_its_size(spec):
             frames.setdefault("size", spec.size[0])
     return frames

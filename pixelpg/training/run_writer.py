@@ -4,11 +4,11 @@ import time
 from statistics import fmean
 from typing import Any
 
-from pixelpg.evaluation.evaluator import Evaluator
 from pixelpg.storage.logs import Logs
 from pixelpg.storage.newer_work import best_score, set_aside_newer
 from pixelpg.storage.runs import BEST, POLICY, RunFolder
 from pixelpg.training.edits import settled_settings
+from pixelpg.training.evaluations import Evaluations
 from pixelpg.training.trainer import Trainer
 from pixelpg.types import State
 
@@ -31,7 +31,7 @@ class RunWriter:
         self._started, self._best = started - kept["seconds"], kept["best"]
         self._step = trainer.stats.step
         self.saved_step, self._saved_at = self._step if state else -1, time.monotonic()
-        self._evaluator: Evaluator | None = None
+        self._evaluations: Evaluations | None = None
         self._logs: Logs | None = None
         if self._ranks.leads:
             if state:
@@ -75,13 +75,14 @@ class RunWriter:
     def close(self) -> None:
         if self._logs:
             self._logs.close()
+        if self._evaluations:
+            self._evaluations.close()
 
     def _evaluate(self) -> float:
         """On environments and random streams of its own, so that training goes on unchanged."""
         plan, saved = self._trainer.plan, self._trainer.saved_policy()
-        self._evaluator = self._evaluator or Evaluator(plan.layout, plan.factory)
-        # Not `eval`'s default seed: the best of many tries would flatter itself on the same levels.
-        episodes = self._evaluator.episodes(saved, self._config.eval.episodes, 2**40, greedy=False)
+        self._evaluations = self._evaluations or Evaluations(plan, self._trainer.collector)
+        episodes = self._evaluations.play(saved)
         # Against a frozen opponent, the mean over everyone might stay at zero for good.
         teams = self._trainer.team_learners
         sizes = {n: len(plan.layout.teams[n].agents) for n in teams if teams[n].learner}

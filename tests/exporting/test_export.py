@@ -149,3 +149,13 @@ def test_a_policy_that_stacks_frames_can_be_fed_one_observation_alone(train, cli
         (predicted,) = pixelpg.predict(run, [tmp_path / "frame.png"])
         assert alone[0][lit] == predicted["action"] == expected.action == lit
         assert predicted["probabilities"] == pytest.approx(expected.probabilities)
+
+
+def test_stacked_vectors_pass_through_the_state(train, tmp_path):
+    run = train("CartPole-v1", 128, {"frames.stack": 3})
+    session, agent, feed = opened(pixelpg.export(run, tmp_path / "a.onnx")), pixelpg.load(run), {}
+    seen = np.random.default_rng(0).normal(size=(4, 4)).astype(np.float32)
+    for observation in seen:
+        action, feed["state"] = session.run(None, feed | {"observation": observation[None]})
+        assert action[0] == agent.act(observation, greedy=True)
+    assert np.array_equal(feed["state"][0], seen[-2:].ravel())

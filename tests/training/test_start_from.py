@@ -10,7 +10,7 @@ import pixelpg
 from pixelpg.storage.policies import load_policy
 from pixelpg.storage.runs import RunFolder
 from tests.algorithms.team_games import Signal
-from tests.toy_games import Corners, corner
+from tests.toy_games import Cockpit, Corners, corner
 from tests.training.fragile import TINY, TINY_FLAGS
 
 BRIEF = {"steps": 32, "env.count": 2, "learn.rollout_steps": 8}
@@ -59,6 +59,11 @@ def test_a_lone_policy_file_brings_its_preprocessing_to_a_team(unusual, tmp_path
         Corners.observation_space, Corners.action_space, config={"teams.agent.load": file}
     )
     assert learner.act(corner(0)) in range(4)
+
+
+def test_a_stack_is_inherited_beside_an_input_that_has_none(cockpit, tmp_path):
+    run = pixelpg.train(Cockpit, config=BRIEF, start_from=cockpit, out=tmp_path / "run")
+    assert load_policy(run).layout == load_policy(cockpit).layout
 
 
 def test_what_was_learned_carries_over_to_larger_float_pictures(corners, tmp_path):
