@@ -56,7 +56,7 @@ class Logger:
             | {"actions": team.actions, **details}
         )
         self._observations: deque[dict[str, np.ndarray]] = deque()
-        self._reward, self._count, self._claimed = 0.0, 0, False
+        self.reward, self._count, self._claimed = 0.0, 0, False
         self._writer: EpisodeWriter | MinariWriter = self._next_file()
 
     def open(self, format: str, spaces: tuple[Space, Space]) -> None:
@@ -75,7 +75,7 @@ class Logger:
     def watch(self, outcome: Outcome) -> None:
         if not outcome.rewards:  # a reset
             self._observations.clear()
-        self._reward = checked_reward((outcome.earned or outcome.rewards).get(SOLO, 0.0))
+        self.reward = checked_reward((outcome.earned or outcome.rewards).get(SOLO, 0.0))
         try:
             leaves = {
                 array_name("observations", path): np.array(
@@ -103,7 +103,7 @@ class Logger:
             row["probabilities"] = np.exp(self._actions.log_probability(rows, distribution)[0])
         if self._codec.all_legal.size:
             row["masks"] = mask[self._codec.all_legal]
-        self._writer.add(row | {"rewards": self._reward})
+        self._writer.add(row | {"rewards": self.reward})
 
     def finish(self, truncated: bool) -> None:
         self._writer.finish(truncated, self._observations.popleft())

@@ -26,14 +26,19 @@ class Clip:
         self._cards: np.ndarray | None = None
         self._banner: np.ndarray | None = None
         self._game_height = 0
+        self.score = 0.0  # of the latest episode that has ended
+        self.steps = 0  # of the episode that is playing
         self.fps = self._camera.fps
 
     def frames(self, episode: int, seed: int, greedy: bool) -> Iterator[np.ndarray]:
         """The episode that `eval` plays under this number and seed."""
-        film = self._camera.film
+        film, self.steps = self._camera.film, 0
         for transition in play(self._saved, self._envs, [episode], seed, greedy):
             self._game_height = self._game_height or (len(film[0]) if film else 0)
             self._draw_cards(transition)
+            self.steps += 1
+            for ended in transition.after.episodes:
+                self.score = ended.score
             # A still of the state after this step belongs beside the next decision.
             held = 0 if self._camera.animated or transition.after.episodes else 1
             while len(film) > held:

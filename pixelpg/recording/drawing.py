@@ -62,6 +62,10 @@ class Canvas:
         return np.asarray(self._image.reduce(_SMOOTH))
 
 
+def text_width(text: str, size: int) -> float:
+    return _font(size * _SMOOTH).getlength(text) / _SMOOTH
+
+
 @functools.cache
 def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)

@@ -1,0 +1,87 @@
+"""Logs as something to imitate: which episodes count for how much, and batches of their steps."""
+
+import math
+
+import numpy as np
+import torch
+
+from pixelpg.backend.trees import tree_map
+from pixelpg.config.settings import LearnSettings
+from pixelpg.datasets.logs import Logs
+from pixelpg.errors import InputError
+from pixelpg.learning.batches import Batch
+from pixelpg.maths.returns import discounted_returns
+
+HELD_OUT = 0.1
+GOOD_ENOUGH, SHARPNESS = 0.85, 4  # of the way from the worst return to the best; a power
+MEMORY_STEPS = 32  # a window learns from so many rows, after as many that only fill the memory
+
+
+def episode_weights(returns: np.ndarray) -> np.ndarray:
+    """1 for episodes near the best tenth, falling steeply to 0 for the worst.
+
+    The worst lies at least as far below the best as 0 is from it. So among good episodes alone,
+    small differences of luck count for little.
+    """
+    best = np.sort(returns)[-math.ceil(len(returns) / 10) :].mean()
+    reach = max(best - returns.min(), abs(best)) or 1
+    return ((1 - (best - returns) / reach) / GOOD_ENOUGH).clip(0, 1) ** SHARPNESS
+
+
+class Demonstrations:
+    """Windows of steps. Without memory each is one step."""
+
+    def __init__(self, logs: Logs, learn: LearnSettings, carry_size: int) -> None:
+        self.logs, self._carry_size = logs, carry_size
+        self.episode_weights = episode_weights(logs.returns)
+        self.action = logs.actions.flat(logs.steps.action)
+        episode = np.arange(len(logs.lengths)).repeat(logs.lengths)
+        chosen = self.action[:, : logs.actions.choices, None].astype(int)
+        if not (legal := np.take_along_axis(logs.steps.mask, chosen, -1).all((1, 2))).all():
+            at = episode[legal.argmin()]
+            raise InputError(
+                f"{logs.names[at]}: the action of step {legal.argmin() - logs.starts[at]} is one "
+                "that its mask forbids. Log each mask with the action that was chosen under it."
+            )
+        self.reward = np.sign(logs.steps.reward) if learn.clip_rewards else logs.steps.reward
+        pairs = zip(logs.by_episode(self.reward), logs.truncated, strict=True)
+        self.returns = np.concatenate([_returns(*pair, learn.gamma) for pair in pairs])
+
+        self._stride = min(MEMORY_STEPS, logs.lengths.max()) if carry_size else 1
+        time = np.arange(len(logs)) - logs.starts[episode]
+        self.first_rows = np.flatnonzero(time % self._stride == 0)
+        self.episode = episode[self.first_rows]
+        self.weights = self.episode_weights[self.episode]
+        self.length = min(2 * self._stride, logs.lengths.max()) if carry_size else 1
+
+    def held_out(self) -> np.ndarray:
+        """Which windows to keep back: those of episodes spread evenly over the good ones, or the
+        end of the only good one."""
+        good = np.flatnonzero(self.episode_weights > 0.5)
+        if len(good) == 1:
+            own = np.flatnonzero(self.episode == good[0])
+            kept = own[len(own) - max(1, round(HELD_OUT * len(own))) :]
+            return np.isin(np.arange(len(self.episode)), kept)
+        parts = np.array_split(good, max(1, round(HELD_OUT * len(good))))
+        return np.isin(self.episode, [part[len(part) // 2] for part in parts])
+
+    def draw(self, rng: np.random.Generator, totals: np.ndarray, rows: int) -> np.ndarray:
+        """Windows for about so many rows, by weights whose running sum is `totals`."""
+        count = max(4, rows // self._stride)
+        return totals.searchsorted(rng.random(count) * totals[-1], side="right")
+
+    def batch(self, windows: np.ndarray, device: torch.device) -> Batch:
+        first, episode = self.first_rows[windows], self.episode[windows]
+        start = self.logs.starts[episode]
+        end = np.minimum(first + self._stride, start + self.logs.lengths[episode])
+        rows = np.maximum(start, end - self.length) + np.arange(self.length)[:, None]
+        live, rows = (first <= rows) & (rows < end), np.minimum(rows, end - 1)
+        arrays = live, self.action[rows], (self.returns[rows].astype(np.float32),)
+        batch = Batch(self.logs.inputs(rows, self._carry_size), *tree_map(torch.as_tensor, arrays))
+        return tree_map(lambda x: x.to(device), batch)
+
+
+def _returns(rewards: np.ndarray, truncated: bool, gamma: float) -> np.ndarray:
+    """An episode that a time limit cut is taken to go on as it went."""
+    later = rewards.mean() / max(1 - gamma, 1 / len(rewards)) if truncated else 0
+    return discounted_returns(np.append(rewards, later), gamma)[:-1]

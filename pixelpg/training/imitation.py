@@ -1,0 +1,153 @@
+"""Learn from demonstrations: first from them alone, and then beside what play teaches."""
+
+import copy
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixelpg.backend.runtime import Runtime
+from pixelpg.config.settings import LearnerSettings
+from pixelpg.datasets.demonstrations import Demonstrations
+from pixelpg.errors import RunError
+from pixelpg.learning.batches import Batch
+from pixelpg.learning.optimiser import Optimiser
+from pixelpg.maths.distributions import Distribution, masked_log_softmax
+from pixelpg.maths.returns import moment_sums
+from pixelpg.nets.normalizers import InputNormalizer
+from pixelpg.nets.policy import Output, Policy
+from pixelpg.storage.outputs import progress
+
+BATCH, REHEARSED = 128, 64  # rows in a step of imitation, and beside a step of learning from play
+ROUND = 20, 100  # the fewest and the most steps between two looks at the held-out episodes
+JUDGED, CALIBRATING = 2048, 1024  # rows, at most
+PATIENCE, LEAST_GAIN = 4, 0.002  # rounds; nats for each step
+MOST_PASSES, LEAST_STEPS = 50, 5000
+AVERAGE_SHARE = 0.2  # of the steps so far, over which the weights that are judged are averaged
+CRITIC_WEIGHT = 0.25
+LEAST_DEVIATION = 0.05  # of a continuous action that spans -1 to 1; play needs some to learn from
+EPSILON = 0.01
+
+
+def imitate(
+    policy: Policy, demos: Demonstrations, settings: LearnerSettings, runtime: Runtime
+) -> float:
+    """Fit the policy and its critic, and return the held-out log-likelihood for each step."""
+    device, rng = runtime.device, runtime.streams["demos"]
+    kept = demos.held_out()
+    learned = np.cumsum(demos.weights * (~kept | ~demos.weights[~kept].any()))
+    _calibrate(policy, demos, demos.draw(rng, np.cumsum(demos.weights), CALIBRATING))
+    student, average = (copy.deepcopy(policy).to(device) for _ in range(2))
+    judged = np.sort(rng.permutation(np.flatnonzero(kept))[: max(1, JUDGED // demos.length)])
+
+    def loss(batch: Batch) -> dict[str, Tensor]:
+        output = student(batch.inputs)
+        error = _value(student, output, batch) - student.value_scale.to_units(batch.targets[0])
+        return {"loss": _surprise(student, output, batch) + CRITIC_WEIGHT * 0.5 * error**2}
+
+    optimiser = Optimiser(student, loss, settings, runtime)
+    one_pass = len(demos.logs) * demos.weights.mean() / BATCH
+    each_round = int(np.clip(one_pass / 2, *ROUND))
+    best, best_at, steps = np.inf, 0, 0
+    with progress("Steps of imitation", None) as advance:
+        while steps - best_at < max(PATIENCE * each_round, best_at / 4) and steps < max(
+            LEAST_STEPS, MOST_PASSES * one_pass
+        ):
+            for _ in range(each_round):
+                optimiser.step(demos.batch(demos.draw(rng, learned, BATCH), device))
+                steps += 1
+                _move_towards(average, student, min(1, 1 / (AVERAGE_SHARE * steps)))
+                advance()
+            surprise = _judge(average, demos, judged, device)
+            if not np.isfinite(surprise):
+                raise RunError("the imitation loss is no longer finite. Lower optim.lr.")
+            best_at = steps if surprise < best - LEAST_GAIN else best_at
+            if surprise < best:
+                best = surprise
+                policy.load_state_dict(average.state_dict())
+    policy.epsilon.fill_(EPSILON)
+    return -best
+
+
+def rehearsal(
+    policy: Policy, demos: Demonstrations, weight: Callable[[], float], runtime: Runtime
+) -> Callable[[Batch], None]:
+    """What adds the imitation term's gradient to that of a batch, for any learner."""
+    totals = np.cumsum(demos.weights)
+
+    def rehearse(batch: Batch) -> None:
+        if now := weight():
+            windows = demos.draw(runtime.streams["demos"], totals, REHEARSED)
+            shown = demos.batch(windows, runtime.device)
+            surprise = _surprise(policy, policy(shown.inputs), shown)
+            mean = torch.where(shown.live, surprise, 0).sum() / shown.live.sum()
+            (now * batch.live.sum() * mean).backward()  # the optimiser divides by those rows
+
+    return rehearse
+
+
+def _choice(policy: Policy, output: Output, batch: Batch) -> Distribution:
+    if not policy.design.q_values:
+        return output.distribution
+    # Epsilon-greedy has no gradient, so Q-values stand in for logits (Kumar et al. 2020).
+    log_probs = masked_log_softmax(output.scores, batch.inputs.mask)
+    return output.distribution._replace(log_probs=log_probs)
+
+
+def _surprise(policy: Policy, output: Output, batch: Batch) -> Tensor:
+    """Continuous actions have a fixed deviation here, so that play decides on their own."""
+    choice = _choice(policy, output, batch)
+    return -choice._replace(log_std=torch.full_like(choice.log_std, -1.0)).log_prob(batch.action)
+
+
+def _value(policy: Policy, output: Output, batch: Batch) -> Tensor:
+    if not policy.design.q_values:
+        return output.value
+    return output.scores.gather(-1, batch.action.long()[..., None])[..., 0, 0]
+
+
+@torch.no_grad()
+def _judge(
+    policy: Policy, demos: Demonstrations, windows: np.ndarray, device: torch.device
+) -> float:
+    """The mean surprise at held-out actions. Their errors become the policy's deviations."""
+    parts = []
+    for some in np.array_split(windows, -(-len(windows) * demos.length // BATCH)):
+        if len(some):
+            batch = demos.batch(some, device)
+            choice = _choice(policy, policy(batch.inputs), batch)
+            parts.append([x[batch.live] for x in (choice.log_probs, choice.mean, batch.action)])
+    log_probs, mean, action = map(torch.cat, zip(*parts, strict=True))
+    errors = action[:, log_probs.shape[1] :] - mean
+    policy.log_std.copy_(errors.square().mean(0).sqrt().clamp(min=LEAST_DEVIATION).log())
+    return -float(Distribution(log_probs, mean, policy.log_std).log_prob(action).mean())
+
+
+@torch.no_grad()
+def _move_towards(average: Policy, student: Policy, share: float) -> None:
+    for kept, new in zip(average.parameters(), student.parameters(), strict=True):
+        kept.lerp_(new, share)
+
+
+def _calibrate(policy: Policy, demos: Demonstrations, windows: np.ndarray) -> None:
+    """Set the statistics of inputs and values, where no earlier training has."""
+    fresh = {
+        index: normalizer
+        for index, normalizer in enumerate(policy.normalizers)
+        if isinstance(normalizer, InputNormalizer) and not normalizer.count
+    }
+    for some in np.array_split(windows, min(len(windows), CALIBRATING // 32)):
+        batch = demos.batch(some, torch.device("cpu"))
+        for index, normalizer in fresh.items():
+            x = batch.inputs.obs[index][batch.live].float()
+            normalizer.update(moment_sums(x, torch.ones_like(x), dim=0))
+    if policy.value_scale.count:
+        return
+    if policy.design.q_values:  # in units of a typical reward, as Q-learning has them
+        reward = torch.from_numpy(demos.reward)
+        sums = moment_sums(reward, reward != 0) * torch.tensor([1, 0, 1])
+    else:
+        weights = demos.episode_weights.repeat(demos.logs.lengths)
+        sums = moment_sums(torch.from_numpy(demos.returns), torch.from_numpy(weights))
+    policy.value_scale.update(sums)
