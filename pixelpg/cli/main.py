@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 from pixelpg import __version__
-from pixelpg.cli import check, policies, training
+from pixelpg.cli import check, policies, training, windows
 from pixelpg.cli.terminal import expand_patterns, prepare_streams
 from pixelpg.errors import (
     InputError,
@@ -28,7 +28,9 @@ from pixelpg.guests import clock
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 COMMANDS: dict[str, Callable[..., None]] = {"train": training.train, "resume": training.resume}
-for _name, _command in (COMMANDS | {"check": check.check} | policies.COMMANDS).items():
+for _name, _command in (
+    COMMANDS | {"check": check.check} | policies.COMMANDS | windows.COMMANDS
+).items():
     app.command(_name)(_command)
 
 

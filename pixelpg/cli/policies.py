@@ -118,8 +118,9 @@ def collect(
     seed: options.Seed = 0,
     max_steps: options.MaxSteps = None,
     trust: options.Trust = False,
+    format: Annotated[str, Option(metavar="NAME", help="npz or minari.")] = "npz",
 ) -> None:
-    """Log episodes with the policy's probabilities, for `eval --dataset`."""
+    """Log a policy's episodes, for `eval --dataset` and `train --demos`."""
     from pixelpg.datasets.collect import collect
 
     played = collect(**options.given(context))

@@ -1,7 +1,6 @@
 """The commands that train."""
 
 import os
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +10,7 @@ from typer import Argument, Context, Option
 from pixelpg.algorithms import LEARNERS
 from pixelpg.cli import options
 from pixelpg.config.reading import merge, parse_assignments, preset_names, read_file
-from pixelpg.errors import printable
+from pixelpg.errors import command_line, printable
 from pixelpg.imports import names_code
 from pixelpg.storage.own_runs import Ownership
 from pixelpg.storage.runs import RunFolder, team_scores
@@ -62,6 +61,9 @@ def train(
         Path | None,
         Option("--from", metavar="RUN", help="Start with this run's policy and preprocessing."),
     ] = None,
+    demos: Annotated[
+        Path | None, Option(metavar="DIR", help="Imitate this dataset first; with --steps 0, only.")
+    ] = None,
     on_update: OnUpdate = None,
     seeds: Annotated[
         str | None, Option(metavar="0,1,2", help="Train a run for each, and compare them.")
@@ -110,8 +112,8 @@ def _report(context: Context, work: Callable[[], Run | list[Run]]) -> None:
     print("Next:")
     print(" ", program, _arguments("eval", run))
     print(" ", program, _arguments("record", run, "--out", str(run.path / "play.gif")))
-    print(" ", program, shlex.join(["plot", str(run.path), "--out", str(run.path / "curve.png")]))
-    print(" ", program, _arguments("resume", run, "--steps", str(2 * run.steps), *hook))
+    print(" ", program, command_line(["plot", str(run.path), "--out", str(run.path / "curve.png")]))
+    print(" ", program, _arguments("resume", run, "--steps", str(2 * run.steps or 50_000), *hook))
 
 
 def _report_seeds(program: str | None, runs: list[Run]) -> None:
@@ -124,7 +126,7 @@ def _report_seeds(program: str | None, runs: list[Run]) -> None:
     parent = runs[0].path.parent
     print("Next:")
     print(" ", program, _arguments("eval", runs[0]))
-    print(" ", program, shlex.join(["plot", str(parent), "--out", str(parent / "curves.png")]))
+    print(" ", program, command_line(["plot", str(parent), "--out", str(parent / "curves.png")]))
 
 
 def _outcome(run: Run) -> str:
@@ -142,11 +144,13 @@ def _arguments(name: str, run: Run, *more: str) -> str:
         names_code(each) and not own.of_code(each) for each in code
     ):
         words.append("--trust")
-    return shlex.join(words)
+    return command_line(words)
 
 
 def _headline(run: Run) -> str:
     """With several teams, each one's score: in a zero-sum game their mean is always 0."""
+    if not run.steps:
+        return "Imitated"
     if run.score is None:
         return "No episode has ended"
     last = RunFolder(run.path).read_metrics()[-1:]

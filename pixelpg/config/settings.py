@@ -257,6 +257,13 @@ class EvalSettings(Section):
     """Episodes in each of them."""
 
 
+class DemoSettings(Section):
+    path: str = ""
+    """A dataset to imitate before play, as `--demos` gives it."""
+    weight: Schedule = (0.5, 0.0, 0.5)
+    """Weight of the imitation term while the policy learns from play."""
+
+
 class Config(LearnerSettings):
     version: Annotated[int, Field(ge=1, le=CONFIG_VERSION)] = CONFIG_VERSION
     """Version of the file's format."""
@@ -264,8 +271,8 @@ class Config(LearnerSettings):
     """`ppo`, `reinforce`, `a2c`, `dqn`, or the import path of your own learner."""
     recipe: Annotated[Literal["auto", "pixels", "motion", "atari", "vector"], AnyCase] = "auto"
     """The defaults under the other settings. `auto` chooses from a moment of random play."""
-    steps: Count = 100_000
-    """Steps to train for, summed over workers."""
+    steps: Whole = 100_000
+    """Steps to train for, summed over workers. With demonstrations, 0 only imitates."""
     stop_at: Real | None = None
     """Stop once the mean of the last 20 episodes reaches this."""
     seed: Whole = 0
@@ -288,6 +295,7 @@ class Config(LearnerSettings):
     neighbours: NeighbourSettings = NeighbourSettings()
     gpu: GpuSettings = GpuSettings()
     eval: EvalSettings = EvalSettings()
+    demos: DemoSettings = DemoSettings()
 
     def for_team(self, name: str) -> LearnerSettings:
         """The run's learner settings with the team's own laid over them."""
@@ -298,6 +306,12 @@ class Config(LearnerSettings):
                 for section in LearnerSettings.model_fields
             }
         )
+
+    @model_validator(mode="after")
+    def _check_steps(self) -> Self:
+        if not (self.steps or self.demos.path):
+            raise ValueError("steps should be 1 or more. With --demos, 0 only imitates")
+        return self
 
     @model_validator(mode="after")
     def _check_teams(self) -> Self:

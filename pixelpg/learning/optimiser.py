@@ -38,6 +38,7 @@ class Optimiser:
             parameter.grad = part.as_strided(parameter.shape, parameter.stride())
         self._totals = torch.zeros(MAX_TERMS + 2, device=runtime.device)  # since the last report
         self._names: list[str] = []
+        self.also: Callable[[Batch], None] | None = None  # adds another term's gradient
 
         self._rate = torch.zeros((), device=runtime.device)
         self._rules = self._make_rules(policy)
@@ -52,6 +53,8 @@ class Optimiser:
             batch = batch.shifted(self._shift, self._runtime)
         for chunk in batch.chunks(self._settings.chunk):
             self._accumulate(chunk)
+        if self.also:
+            self.also(batch)
         self._runtime.sum(self._shared)
         self._apply()
 

@@ -5,6 +5,7 @@ import re
 import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 
 from rich.console import Console
@@ -41,10 +42,10 @@ def _try_writing(folder: Path) -> None:
     trial.unlink()
 
 
-def natural_key(path: Path) -> tuple[list[str | int], str]:
-    """Sorts 2 before 10, whatever the letter case."""
-    parts = re.split(r"(\d+)", str(path).casefold())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
+def natural_key(path: Path) -> tuple[list[str | Decimal], str]:
+    """Sorts 2 before 10, whatever the letter case, and 0.25 before 0.5."""
+    parts = re.split(r"(\d+(?:\.\d+)?)", str(path).casefold())
+    return [Decimal(part) if index % 2 else part for index, part in enumerate(parts)], str(path)
 
 
 @contextlib.contextmanager

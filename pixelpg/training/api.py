@@ -40,6 +40,7 @@ def train(
     out: PathLike | None = None,
     progress: bool = True,
     start_from: PathLike | None = None,
+    demos: PathLike | None = None,
     on_update: OnUpdate = None,
     seeds: Iterable[int] | str | None = None,
 ) -> Any:
@@ -50,10 +51,12 @@ def train(
     `config` is a TOML file or a dict of settings, with nested or dotted keys.
     `start_from` is a run or policy file whose weights, network and preprocessing this one takes.
     `on_update` is called after each update, and stops the run by returning true.
+    `demos` is a dataset to imitate first. With `steps=0` that is all.
     On Ctrl-C the run is saved, and then KeyboardInterrupt is raised.
     """
     flags = {"algo": algo and name_of(algo), "steps": steps, "stop_at": stop_at, "seed": seed}
     flags |= {"device": device, "workers": workers, "checkpoint_every": checkpoint_every}
+    flags["demos.path"] = None if demos is None else str(Path(demos))
     settings, given = with_names(user_layer(preset, config, flags), env, algo)
     hook = None if on_update is None else Hook(on_update)
     if start_from is not None or any(team.load for team in validate(settings).teams.values()):
@@ -63,6 +66,10 @@ def train(
             settings, env = inheriting.start_from(start_from, settings, env)
         settings = inheriting.with_loaded_settings(settings)
         given = Given(inheriting.objects_of_loaded(settings) | given)
+    if validate(settings).demos.path:
+        from pixelpg.training.demos import with_demos  # here, as it loads torch
+
+        settings = with_demos(settings)
     folder = None if out is None else Path(out)
     job = Job(settings, env, folder, algo, progress=progress, given=given, hook=hook)
     if seeds is None:

@@ -17,6 +17,7 @@ from pixelpg.storage.runs import RunFolder
 from pixelpg.training.build import new_policies
 from pixelpg.training.collector import open_collector
 from pixelpg.training.conclusion import conclude, describe_start, keep_random_play
+from pixelpg.training.demos import imitate_first, keep_rehearsing, open_demos
 from pixelpg.training.hook_calls import consult
 from pixelpg.training.job import Interrupted, Job, Run
 from pixelpg.training.launch.signals import stop_requests
@@ -42,7 +43,8 @@ def run_job(job: Job, ranks: Ranks) -> Run:
             plan = make_plan(merge(job.settings, workers), job.env, job.algo, ranks.broadcast)
             state, own = None, None
         saved = SavedPolicy.from_state(state, job.trust, own) if state else None
-        trainer = _build(plan, saved, ranks, stack)
+        shown = job.progress and ranks.leads
+        trainer = _build(plan, saved, state["step"] if state else None, shown, ranks, stack)
         exact = trainer.load_state_dict(state) if state else None
         ranks.configure(trainer.runtime.device, plan.config.env.timeout)
         folder = folder or ranks.broadcast(RunFolder.fresh(plan.config) if ranks.leads else None)
@@ -58,7 +60,6 @@ def run_job(job: Job, ranks: Ranks) -> Run:
             remember(folder.path, job.objects())
         writer.save()
 
-        shown = job.progress and ranks.leads
         display = stack.enter_context(Display(trainer.stats.step, plan.config.steps, shown))
         display.say(_introduce(trainer, folder, exact))
         for note in plan.notes if ranks.leads else ():
@@ -87,7 +88,12 @@ def run_job(job: Job, ranks: Ranks) -> Run:
 
 
 def _build(
-    plan: Plan, saved: SavedPolicy | None, ranks: Ranks, stack: contextlib.ExitStack
+    plan: Plan,
+    saved: SavedPolicy | None,
+    step: int | None,
+    shown: bool,
+    ranks: Ranks,
+    stack: contextlib.ExitStack,
 ) -> Trainer:
     config = plan.config
     runtime, cores = make_runtime(config, ranks, config.env.count), cores_for(config, ranks)
@@ -97,10 +103,16 @@ def _build(
         plan.layout, policies = saved.layout, saved.policies
     else:
         policies = new_policies(plan)
+    demos = open_demos(plan, policies, step, stack)
+    if not saved:
+        if demos:
+            imitate_first(plan, policies, demos, runtime, shown)
         for policy in policies.values():  # another CPU may round the initialisation differently
             policy.load_state_dict(ranks.broadcast(policy.state_dict()))
     trainer = Trainer(plan, policies, runtime, functools.partial(open_collector, cores=cores))
     stack.callback(trainer.close)
+    if demos:
+        keep_rehearsing(trainer, demos)
     return trainer
 
 

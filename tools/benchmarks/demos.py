@@ -1,0 +1,103 @@
+"""Measure what demonstrations are worth.
+
+    python tools/benchmarks/demos.py door-key OUT      # needs minigrid
+    python tools/benchmarks/demos.py clone OUT --teacher RUN
+
+`door-key` logs 20 games of a scripted solver, and trains from them. `clone` logs 20 games of a
+trained policy, and only imitates. Each is scored on levels that the logs don't hold.
+"""
+
+import argparse
+import time
+from collections import deque
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+
+import pixelpg
+from pixelpg.storage.policies import load_policy
+
+DEMONSTRATIONS = 20
+LEFT, RIGHT, FORWARD, PICK_UP, TOGGLE = 0, 1, 2, 3, 5
+HEADINGS = (1, 0), (0, 1), (-1, 0), (0, -1)
+
+
+def door_key() -> gym.Env:
+    from minigrid.wrappers import RGBImgPartialObsWrapper
+
+    return RGBImgPartialObsWrapper(gym.make("MiniGrid-DoorKey-8x8-v0"))
+
+
+def solver_move(game) -> int:
+    """The first move of a shortest way to the key, then the door, then the goal."""
+    door = next(cell for cell in game.grid.grid if cell and cell.type == "door")
+    wanted = "goal" if door.is_open else "door" if game.carrying else "key"
+    queue, seen = deque([(*game.agent_pos, game.agent_dir, None)]), set()
+    while True:
+        x, y, heading, first = queue.popleft()
+        if (x, y, heading) in seen:
+            continue
+        seen.add((x, y, heading))
+        ahead = x + HEADINGS[heading][0], y + HEADINGS[heading][1]
+        cell = game.grid.get(*ahead)
+        if cell and cell.type == wanted:
+            return (
+                {"key": PICK_UP, "door": TOGGLE, "goal": FORWARD}[wanted]
+                if first is None
+                else first
+            )
+        moves = {LEFT: (x, y, (heading - 1) % 4), RIGHT: (x, y, (heading + 1) % 4)}
+        if cell is None or cell.can_overlap():
+            moves = {FORWARD: (*ahead, heading)} | moves
+        queue += [(*state, move if first is None else first) for move, state in moves.items()]
+
+
+def log_door_key(folder: Path, seed: int, random_games: int) -> None:
+    env, rng = door_key(), np.random.default_rng(seed)
+    folder.mkdir(parents=True)
+    for index in range(DEMONSTRATIONS + random_games):
+        observation, _ = env.reset(seed=2**30 + int(rng.integers(2**30)))
+        rows, ended = [], False
+        while not ended:
+            action = solver_move(env.unwrapped) if index < DEMONSTRATIONS else rng.integers(7)
+            after, reward, terminated, truncated, _ = env.step(action)
+            rows.append((observation["image"], observation["direction"], action, reward))
+            observation, ended = after, terminated or truncated
+        names = "observations.image", "observations.direction", "actions", "rewards"
+        arrays = dict(zip(names, zip(*rows, strict=True), strict=True))
+        np.savez_compressed(folder / f"{index}.npz", **arrays, truncated=truncated)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("task", choices=["door-key", "clone"])
+    parser.add_argument("out", type=Path, help="a folder for the logs and the runs")
+    parser.add_argument("--teacher", help="the run that `clone` logs")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1000])
+    parser.add_argument("--steps", type=int, help="of play: 50,000 for door-key, 0 for clone")
+    parser.add_argument("--random-games", type=int, default=0, help="logged beside the solver's")
+    parser.add_argument("--episodes", type=int, default=100, help="on which each run is scored")
+    arguments = parser.parse_args()
+
+    cloning = arguments.task == "clone"
+    env = load_policy(arguments.teacher).env.id if cloning else door_key
+    steps = (0 if cloning else 50_000) if arguments.steps is None else arguments.steps
+    for seed in arguments.seeds:
+        logs, out = arguments.out / f"logs-{seed}", arguments.out / f"run-{seed}-{steps}"
+        if cloning and not logs.exists():
+            pixelpg.collect(arguments.teacher, logs, episodes=DEMONSTRATIONS, seed=seed + 1)
+        elif not logs.exists():
+            log_door_key(logs, seed, arguments.random_games)
+        start = time.process_time()
+        run = pixelpg.train(env, demos=logs, steps=steps, seed=seed, out=out)
+        seconds = time.process_time() - start
+        report = pixelpg.evaluate(run, env=env, episodes=arguments.episodes, seed=seed)
+        low, high = report.ci95
+        print(
+            f"seed {seed}: {report.mean:.3f} ({low:.3f} to {high:.3f}), {seconds:.0f} CPU seconds"
+        )
+
+
+if __name__ == "__main__":
+    main()
