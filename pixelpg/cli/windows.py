@@ -1,7 +1,6 @@
 """The commands that open a window."""
 
 import contextlib
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from statistics import fmean
@@ -13,7 +12,7 @@ from pixelpg.cli import options
 from pixelpg.cli.training import ENV_HELP, Assignments, ConfigFile, Preset
 from pixelpg.config.reading import merge, parse_assignments
 from pixelpg.config.resolving import user_layer
-from pixelpg.errors import printable
+from pixelpg.errors import command_line, printable
 
 Episodes = Annotated[
     int | None, Option(min=1, metavar="N", help="Stop after so many.  [default: at Esc]")
@@ -88,7 +87,7 @@ def play(
     words += ["--preset", preset] if preset else []
     words += ["--config", str(config)] if config else []
     words += [word for assignment in assignments or () for word in ("--set", assignment)]
-    print(f"Next:\n  {context.find_root().info_name} {printable(shlex.join(words))}")
+    print(f"Next:\n  {context.find_root().info_name} {printable(command_line(words))}")
 
 
 COMMANDS: dict[str, Callable[..., None]] = {"watch": watch, "play": play}

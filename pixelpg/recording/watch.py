@@ -2,13 +2,12 @@
 
 import contextlib
 import itertools
-import shlex
 import time
 from collections.abc import Iterable
 from pathlib import Path
 
 from pixelpg.envs.factory import EnvLike
-from pixelpg.errors import InputError
+from pixelpg.errors import InputError, command_line
 from pixelpg.evaluation.evaluator import Evaluator, check_episodes
 from pixelpg.recording.clip import Clip
 from pixelpg.recording.overlays import parse_overlays
@@ -36,7 +35,7 @@ def watch(
     check_episodes(1 if episodes is None else episodes, seed)
     overlays, newest = parse_overlays(overlay), Newest(run, trust)
     factory, scores = factory_for(newest.saved.env, env, trust), list[float]()
-    film = shlex.join(["pixelpg", "record", str(run), "--out", "play.gif"])
+    film = command_line(["pixelpg", "record", str(run), "--out", "play.gif"])
     window = Window(f"pixelpg watch {run}", f"Make a film instead: {film}")
     with contextlib.closing(window), contextlib.suppress(Closed):
         evaluator = Evaluator(newest.saved.layout, factory, max_steps)

@@ -1,7 +1,6 @@
 """Open a run that has stopped, and take up its checkpoint."""
 
 import contextlib
-import shlex
 
 from pixelpg.algorithms import find_learner
 from pixelpg.backend.ranks import Ranks
@@ -10,7 +9,7 @@ from pixelpg.config.resolving import validate
 from pixelpg.config.settings import Config
 from pixelpg.envs.factory import name_of
 from pixelpg.envs.probe import probe
-from pixelpg.errors import InputError, Untrusted
+from pixelpg.errors import InputError, Untrusted, command_line
 from pixelpg.storage.archive import load_archive
 from pixelpg.storage.own_runs import Ownership, RunsEnv
 from pixelpg.storage.runs import CONFIG, POLICY, PathLike, RunFolder
@@ -83,7 +82,7 @@ def _no_checkpoint(folder: RunFolder, env: object) -> InputError:
     for team in teams:
         words += ["--set", f"teams.{team}.load={folder.path / POLICY}"]
     return InputError(
-        f"{message} If you trust the run, start a new one from its policy: {shlex.join(words)}"
+        f"{message} If you trust the run, start a new one from its policy: {command_line(words)}"
     )
 
 

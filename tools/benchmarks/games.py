@@ -1,0 +1,95 @@
+"""Nine games that differ in what they ask of a learner, each seen through pictures alone.
+
+pip install "gymnasium[classic-control,box2d]" minatar minigrid vizdoom flappy-bird-gymnasium
+"""
+
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.wrappers import AddRenderObservation, TimeLimit
+
+
+def slingshot() -> gym.Env:
+    return gym.make("pixelpg:pixelpg/Slingshot-v0")
+
+
+def cart_pole() -> gym.Env:
+    return AddRenderObservation(gym.make("CartPole-v1", render_mode="rgb_array"))
+
+
+def pendulum() -> gym.Env:
+    return AddRenderObservation(gym.make("Pendulum-v1", render_mode="rgb_array"))
+
+
+def flappy_bird() -> gym.Env:
+    name = "flappy_bird_gymnasium:FlappyBird-v0"
+    env = gym.make(name, render_mode="rgb_array", use_lidar=False, audio_on=False)
+    return TimeLimit(AddRenderObservation(env), 1000)
+
+
+def car_racing() -> gym.Env:
+    return gym.make("CarRacing-v3")
+
+
+def mini_breakout() -> gym.Env:
+    from minatar.gym import BaseEnv
+
+    return BaseEnv("breakout", use_minimal_action_set=True)
+
+
+def door_key() -> gym.Env:
+    from minigrid.wrappers import RGBImgPartialObsWrapper
+
+    return RGBImgPartialObsWrapper(gym.make("MiniGrid-DoorKey-8x8-v0"))
+
+
+def health_gathering() -> gym.Env:
+    return gym.make("vizdoom.gymnasium_wrapper:VizdoomHealthGathering-v1", frame_skip=4)
+
+
+def dodge() -> gym.Env:
+    return TimeLimit(Dodge(), 500)
+
+
+class Dodge(gym.Env):
+    """A ship earns 0.1 for each step on which it avoids four rocks, thrown from the far edges."""
+
+    metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 30}
+    render_mode = "rgb_array"
+    observation_space = gym.spaces.Box(0, 255, (180, 240, 3), np.uint8)
+    action_space = gym.spaces.Discrete(5)
+    FIELD, SPRITE, PACE = np.array([180.0, 240.0]), 9, 5
+    HEADINGS = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple:
+        super().reset(seed=seed)
+        self.ship = self.FIELD / 2
+        self.rocks = [self._new_rock() for _ in range(4)]
+        return self.render(), {}
+
+    def step(self, action: int) -> tuple:
+        wanted = self.ship + self.PACE * self.HEADINGS[action]
+        self.ship = wanted.clip(self.PACE, self.FIELD - self.PACE)
+        moved = [(place + velocity, velocity) for place, velocity in self.rocks]
+        self.rocks = [rock if self._in_field(rock[0]) else self._new_rock() for rock in moved]
+        crashed = any(abs(place - self.ship).max() < self.SPRITE for place, _ in self.rocks)
+        return self.render(), 0.1 * (not crashed), crashed, False, {}
+
+    def render(self) -> np.ndarray:
+        picture = np.zeros(self.observation_space.shape, np.uint8)
+        sprites = [(place, (200, 120, 60)) for place, _ in self.rocks]
+        for place, colour in [*sprites, (self.ship, (80, 220, 255))]:
+            top, left = place.astype(int) - self.SPRITE // 2
+            picture[max(top, 0) : top + self.SPRITE, max(left, 0) : left + self.SPRITE] = colour
+        return picture
+
+    def _in_field(self, place: np.ndarray) -> bool:
+        return bool(place.min() >= 0 and (place <= self.FIELD).all())
+
+    def _new_rock(self) -> tuple[np.ndarray, np.ndarray]:
+        rng = self.np_random
+        place, axis = self.FIELD * rng.random(2), rng.integers(2)
+        place[axis] = self.FIELD[axis] if self.ship[axis] < self.FIELD[axis] / 2 else 0
+        towards = self.ship + rng.normal(0, 8, 2) - place
+        return place, towards * rng.uniform(3, 6) / np.hypot(*towards)
