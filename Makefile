@@ -1,5 +1,5 @@
 PYTHON ?= python3
-BIN := .venv/bin
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 DEMO := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
 .PHONY: demo test setup lint
@@ -21,14 +21,14 @@ lint: setup
 
 setup: .venv/.full
 
-$(BIN)/pip:
+.venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 
 # The demo needs no extras, so a newcomer doesn't wait for them.
-.venv/.base: pyproject.toml | $(BIN)/pip
+.venv/.base: pyproject.toml | .venv/pyvenv.cfg
 	$(BIN)/pip install -q -e .
 	touch $@
 
-.venv/.full: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install -q -e ".[export,hub,teams,traffic,video,dev]"
+.venv/.full: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/pip install -q -e ".[export,hub,minari,play,teams,traffic,video,dev]"
 	touch $@ .venv/.base

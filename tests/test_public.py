@@ -21,10 +21,11 @@ from tools.checks import settings_docs
 CLASSES = "Agent InputError OnlineAgent PixelpgError Report Run RunError"
 CALLS = {
     "OnlineAgent": "observation_space action_space algo seed config",
+    "check": "env algo * preset config out",
     "collect": "run out * env episodes seed max_steps trust format",
     "compare": "runs",
     "export": "run out * trust",
-    "plot": "runs out x",
+    "plot": "runs out x y",
     "predict": "run images allow_truncated trust",
     "discounted_returns": "rewards gamma normalize",
     "evaluate": "run * env episodes seed greedy max_steps all_checkpoints dataset trust",
@@ -32,7 +33,7 @@ CALLS = {
     "record": "run out * env episodes seed greedy max_steps overlay grid before_after trust",
     "resume": "run * steps env device workers trust progress algo on_update",
     "train": "env algo * preset config steps stop_at seed device workers checkpoint_every out "
-    "progress start_from on_update seeds",
+    "progress start_from demos on_update seeds",
     "Agent.reset": "",
     "Agent.act": "observation mask greedy",
     "Agent.predict": "observation mask greedy",
@@ -44,42 +45,43 @@ CALLS = {
 }
 FLAGS = {
     "train": "env --algo --preset --config --set --steps --stop-at --seed --device --workers "
-    "--checkpoint-every --out --from --on-update --seeds",
+    "--checkpoint-every --out --from --demos --on-update --seeds",
     "resume": "run --steps --env --device --workers --trust --algo --on-update",
-    "check": "env --set --out",
+    "check": "env --algo --preset --config --set --out --json",
+    "play": "env --out --episodes --keys --seed --preset --config --set",
+    "watch": "run --env --episodes --seed --greedy --max-steps --overlay --trust",
     "eval": "run --env --episodes --seed --greedy --max-steps --json --all-checkpoints --dataset "
     "--trust",
     "record": "run --out --env --episodes --seed --greedy --max-steps --overlay --grid "
     "--before-after --trust",
-    "plot": "runs --out --x --trust",
+    "plot": "runs --out --x --y --trust",
     "compare": "runs --json --trust",
     "predict": "run images --json --allow-truncated --trust",
-    "collect": "run --out --env --episodes --seed --max-steps --trust",
+    "collect": "run --out --env --episodes --seed --max-steps --trust --format",
     "export": "run --out --trust",
 }
 KEYS = {
     "model": "encoder width weights freeze_encoder branches hidden activation core core_width "
-    "separate_critic normalize_inputs shift",
+    "separate_critic normalize_inputs shift differences start_at_zero",
     "learn": "gamma rollout_steps entropy policy_weight value_weight normalize_values clip_rewards "
-    "life_loss anneal average central_critic",
-    "optim": "name lr muon_scale max_grad_norm chunk",
+    "life_loss anneal average central_critic curiosity",
+    "optim": "name lr muon_scale weight_decay max_grad_norm chunk",
     "ppo": "epochs minibatch gae_lambda clip value_clip target_kl critic_target "
     "normalize_advantages",
     "reinforce": "normalize baseline max_kl max_halvings",
     "a2c": "normalize_advantages",
     "dqn": "replay batch replay_ratio warmup epsilon target_every double dueling n_step loss",
     "": "version algo steps stop_at seed device workers threads checkpoint_every keep_checkpoints "
-    "sharing teams learner",
+    "sharing teams learner recipe",
     "env": "id kwargs wrappers info count backend frame_skip max_steps from_pixels timeout",
     "frames": "size crop grey stack layout range",
     "neighbours": "graph observations fingerprints rewards discount",
+    "demos": "path weight",
     "gpu": "graphs precision",
     "eval": "every episodes",
     "teams.NAME": "agents frozen load model learn optim ppo reinforce a2c dqn learner",
 }
-PRESETS = (
-    "ia2c iql-deep iql-linear ma2c ppo-atari-standard ppo-cooperative ppo-mlp reinforce-classic"
-)
+PRESETS = "atari ia2c iql-deep iql-linear ma2c ppo-atari-standard ppo-cooperative ppo-mlp reinforce-classic"
 
 
 def test_the_public_names():
@@ -88,7 +90,15 @@ def test_the_public_names():
     assert all(hasattr(pixelpg, name) for name in pixelpg.__all__)
     assert issubclass(pixelpg.InputError, ValueError) and issubclass(pixelpg.RunError, RuntimeError)
     fields = list(inspect.signature(pixelpg.Run).parameters)
-    assert fields == ["path", "steps", "score", "seconds", "time_spent"]
+    assert fields == [
+        "path",
+        "steps",
+        "score",
+        "seconds",
+        "time_spent",
+        "random_score",
+        "diagnosis",
+    ]
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -20,6 +20,7 @@ _IGNORED = (
     *("seed", "env.id", "version", "device", "threads", "checkpoint_every", "keep_checkpoints"),
     *("env.backend", "env.timeout", "gpu.graphs", "eval.every", "eval.episodes", "env.info"),
 )
+MOST_IN_A_LABEL = 4  # settings; past that, a run's path names its group
 
 
 @dataclass
@@ -99,24 +100,24 @@ def group_runs(histories: Sequence[History]) -> list[Group]:
         members.setdefault(json.dumps(settings, sort_keys=True, default=str), []).append(history)
     tables = [json.loads(key) for key in members]
     keys = sorted({key for table in tables for key in table}, key=lambda k: (k != "algo", k))
-    differing = [key for key in keys if _kinds(tables, [key]) > 1]
-    # Another algorithm brings other defaults, so labels name only what tells the groups apart.
-    telling = ["algo"]
-    for key in differing:
-        if _kinds(tables, [*telling, key]) > _kinds(tables, telling):
-            telling.append(key)
+    differing = [key for key in keys if _kinds(tables, key) > 1]
     return [
-        Group(
-            printable(" ".join([table["algo"], *(f"{k}={table.get(k)}" for k in telling[1:])])),
-            {key: table.get(key) for key in differing},
-            runs,
-        )
+        Group(printable(_label(table, tables, runs)), {k: table.get(k) for k in differing}, runs)
         for table, runs in zip(tables, members.values(), strict=True)
     ]
 
 
-def _kinds(tables: Sequence[dict[str, Any]], keys: Sequence[str]) -> int:
-    return len({repr([table.get(key) for key in keys]) for table in tables})
+def _label(table: dict[str, Any], tables: Sequence[dict[str, Any]], runs: list[History]) -> str:
+    """Another algorithm brings other defaults, so only runs of one are told apart by settings."""
+    alike = [other for other in tables if other["algo"] == table["algo"]]
+    keys = sorted(key for key in set().union(*alike) if _kinds(alike, key) > 1)
+    if len(keys) > MOST_IN_A_LABEL:
+        return f"{table['algo']} as in {runs[0].path}"
+    return " ".join([table["algo"], *(f"{key}={table.get(key)}" for key in keys)])
+
+
+def _kinds(tables: Sequence[dict[str, Any]], key: str) -> int:
+    return len({repr(table.get(key)) for table in tables})
 
 
 def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:

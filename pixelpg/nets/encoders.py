@@ -62,7 +62,7 @@ def fast(shape: Shape, width: int = 256) -> nn.Module:
     channels = shape[0]
     for out, kernel, stride, padding in plan:
         convolution = nn.Conv2d(channels, out, kernel, stride, padding)
-        layers += [convolution, nn.GroupNorm(1, out, affine=False), nn.ReLU()]
+        layers += [convolution, nn.GroupNorm(1, out, affine=False), nn.ReLU(inplace=True)]
         channels = out
     norm = nn.LayerNorm(width, elementwise_affine=False)
     return orthogonal(_with_dense(layers, shape, width).extend([norm, nn.ReLU()]))

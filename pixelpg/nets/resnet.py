@@ -24,6 +24,9 @@ class ResNet18(nn.Module):
         channels, height, breadth = shape
         self.backbone = resnet18(zero_init_residual=True)
         self.backbone.conv1 = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
+        for layer in self.backbone.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.register_forward_pre_hook(_contiguous_on_mps)
         # No average pooling: an agent needs to know where things are.
         self.backbone.avgpool = self.backbone.fc = nn.Identity()
         features = 512 * -(-height // 32) * -(-breadth // 32)
@@ -56,6 +59,11 @@ class ResNet18(nn.Module):
                 f"can't load ResNet-18 weights from model.weights={source!r}: {reason} "
                 "Give a file, or a hub model such as timm/resnet18.a1_in1k."
             ) from error
+
+
+def _contiguous_on_mps(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """There, torch 2.11's batch norm has wrong gradients in channels-last (pytorch#175189)."""
+    return inputs[0].contiguous() if inputs[0].is_mps else inputs[0]
 
 
 def _read(source: str) -> dict[str, Tensor]:

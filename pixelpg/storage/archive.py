@@ -17,7 +17,7 @@ from pixelpg.errors import InputError
 from pixelpg.storage.files import replacing
 from pixelpg.types import State
 
-VERSIONS = {"policy": 2, "checkpoint": 2}
+VERSIONS = {"policy": 3, "checkpoint": 3}
 
 
 class Damaged(InputError):

@@ -6,11 +6,12 @@ from pathlib import Path
 from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.config.reading import Layer, merge
 from pixelpg.config.resolving import validate
+from pixelpg.config.settings import Config
 from pixelpg.datasets.demonstrations import Demonstrations
 from pixelpg.datasets.logs import Logs
 from pixelpg.datasets.sources import find_dataset
 from pixelpg.errors import InputError, log
-from pixelpg.learning.schedules import value_at
+from pixelpg.learning.schedules import in_fractions, value_at
 from pixelpg.nets.policy import Policy
 from pixelpg.specs import SOLO
 from pixelpg.training.build import check_learnable
@@ -36,7 +37,7 @@ def open_demos(
 ) -> Demonstrations | None:
     """`step` is that of a run that resumes, which needs them only until they have faded."""
     config = plan.config
-    if not config.demos.path or (step is not None and _faded(plan, step)):
+    if not config.demos.path or (step is not None and _faded(config, step)):
         return None
     try:
         logs = Logs(config.demos.path, plan.layout, config.env)
@@ -74,12 +75,16 @@ def keep_rehearsing(trainer: Trainer, demos: Demonstrations) -> None:
     assert team.learner is not None
 
     def weight() -> float:
-        return value_at(config.demos.weight, trainer.stats.step / config.steps)
+        return _weight_at(config, trainer.stats.step)
 
     team.learner.optimiser.also = rehearsal(team.policy, demos, weight, trainer.runtime)
 
 
-def _faded(plan: Plan, step: int) -> bool:
-    config = plan.config
-    ahead = (step / config.steps, 1.0) if step < config.steps else ()
-    return not any(value_at(config.demos.weight, progress) for progress in ahead)
+def _weight_at(config: Config, step: int) -> float:
+    return value_at(in_fractions(config.demos, config.steps).weight, step / config.steps)
+
+
+def _faded(config: Config, step: int) -> bool:
+    return step >= config.steps or not (
+        _weight_at(config, step) or _weight_at(config, config.steps)
+    )

@@ -140,7 +140,7 @@ def _calibrate(policy: Policy, demos: Demonstrations, windows: np.ndarray) -> No
     for some in np.array_split(windows, min(len(windows), CALIBRATING // 32)):
         batch = demos.batch(some, torch.device("cpu"))
         for index, normalizer in fresh.items():
-            x = batch.inputs.obs[index][batch.live].float()
+            x = normalizer.raw(batch.inputs.obs[index][batch.live])
             normalizer.update(moment_sums(x, torch.ones_like(x), dim=0))
     if policy.value_scale.count:
         return

@@ -17,6 +17,7 @@ from pixelpg.storage.runs import METRICS, PathLike, RunFolder
 from pixelpg.storage.trust import factory_for
 
 FREE = ("weights", "freeze_encoder", "shift")  # the keys of `model` that shape no layer
+STICKY = {"encoder", "freeze_encoder"}  # those that decide how a loaded network learns
 
 
 def start_from(run: PathLike, user: Layer, env: EnvLike) -> tuple[Layer, EnvLike]:
@@ -57,8 +58,9 @@ def with_loaded_settings(user: Layer) -> Layer:
         own: Layer = {"frames": frames | frame_settings(saved.layout)}
         own["env"] = {"frame_skip": saved.env.frame_skip}
         policy = saved.policies.get(name) or next(iter(saved.policies.values()))
-        if policy.design.model.freeze_encoder and "freeze_encoder" not in user.get("model", {}):
-            own["teams"] = {name: {"model": {"freeze_encoder": True}}}
+        had = policy.design.model.model_dump(include=STICKY, exclude_defaults=True)
+        if left := {key: had[key] for key in had.keys() - user.get("model", {}).keys()}:
+            own["teams"] = {name: {"model": left}}
         kept = merge(own, kept)
     return merge(kept, user)
 

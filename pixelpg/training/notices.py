@@ -55,7 +55,7 @@ def _unused_by_run(plan: "Plan", asked: Config) -> Unused:
     yield not resized, "frames.size", "a small grid of many planes keeps its size"
 
     if not info.samples:
-        unused = "workers stop_at checkpoint_every keep_checkpoints eval"
+        unused = "workers stop_at checkpoint_every keep_checkpoints eval demos"
         unused += "".join(f" env.{key}" for key, _ in env if key not in ("id", "count"))
         yield True, f"{unused} learn.life_loss", "your own loop runs the game"
     elif plan.factory.single or info.vector_count:
@@ -69,6 +69,7 @@ def _unused_by_run(plan: "Plan", asked: Config) -> Unused:
 
     yield config.eval.every > config.steps, "eval", "eval.every is more than steps"
     yield not config.eval.every, "eval.episodes", "eval.every is 0"
+    yield not config.demos.path, "demos", "there are no demonstrations"
     yield len(info.spaces) == 1, "sharing neighbours learn.central_critic", "there is one agent"
     links = config.neighbours
     linked = links.observations or links.rewards

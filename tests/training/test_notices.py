@@ -25,6 +25,7 @@ BY_DESIGN = {
     *("version", "algo", "env.id", "env.kwargs", "env.wrappers", "learner", "teams"),
     *("device", "workers", "threads", "env.backend", "env.timeout", "optim.chunk"),
     *("checkpoint_every", "keep_checkpoints", "env.info", "eval.every", "stop_at"),
+    "demos.path",
 }
 OTHER_VALUES = {
     **{"recipe": "atari", "steps": 64, "seed": 1, "sharing": "none", "eval.episodes": 3},
@@ -42,7 +43,7 @@ OTHER_VALUES = {
     **{"reinforce.max_kl": 1e-12, "reinforce.max_halvings": 0, "dqn.replay": 1, "dqn.batch": 4},
     **{"dqn.replay_ratio": 1, "dqn.warmup": 40, "dqn.epsilon": 0.5, "dqn.target_every": 1},
     **{"dqn.n_step": 1, "dqn.loss": "mse", "neighbours.graph": {"a": ["b"]}},
-    **{"neighbours.discount": 0.5, "gpu.precision": "bf16"},
+    **{"neighbours.discount": 0.5, "gpu.precision": "bf16", "demos.weight": 0.1},
 }
 SMALL = {"steps": 48, "device": "cpu", "env.count": 2, "learn.rollout_steps": 8, "model.width": 8}
 SCENES = {

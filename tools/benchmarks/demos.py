@@ -12,8 +12,8 @@ import time
 from collections import deque
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
+from games import door_key
 
 import pixelpg
 from pixelpg.storage.policies import load_policy
@@ -21,12 +21,6 @@ from pixelpg.storage.policies import load_policy
 DEMONSTRATIONS = 20
 LEFT, RIGHT, FORWARD, PICK_UP, TOGGLE = 0, 1, 2, 3, 5
 HEADINGS = (1, 0), (0, 1), (-1, 0), (0, -1)
-
-
-def door_key() -> gym.Env:
-    from minigrid.wrappers import RGBImgPartialObsWrapper
-
-    return RGBImgPartialObsWrapper(gym.make("MiniGrid-DoorKey-8x8-v0"))
 
 
 def solver_move(game) -> int:

@@ -3,6 +3,7 @@
 import json
 import math
 import platform
+import subprocess
 import sys
 import tempfile
 import time
@@ -16,6 +17,7 @@ import psutil
 
 ROOT = Path(__file__).resolve().parents[2]
 WARM_UP_UPDATES = 2
+FIRST_FRESH_SEED = 1000  # those below are for tuning, and are never reported
 
 
 @dataclass
@@ -47,6 +49,12 @@ def run_pixelpg(env: str, *flags: Any, out: Path | None = None, resume: bool = F
     return Measured([json.loads(line) for line in lines], seconds, megabytes)
 
 
+def evaluate(run: Path, episodes: int) -> float:
+    """The saved policy's mean score, with sampled actions."""
+    output = _watch(["-m", "pixelpg", "eval", run, "--episodes", episodes, "--json"])[2]
+    return next(json.loads(x)["mean"] for x in output.splitlines() if x.startswith("{"))
+
+
 def run_peer(
     engine: str,
     env: str,
@@ -75,12 +83,18 @@ def describe_machine(device: str = "cpu") -> dict[str, Any]:
     names = ("torch", "gymnasium", "ale-py", "stable-baselines3")
     return {
         "date": date.today().isoformat(),
+        "commit": _commit(),
         "cpu": cpu,
         "cores": psutil.cpu_count(),
         "gpu": gpu,
         "python": platform.python_version(),
         **{name: installed.get(name) for name in names},
     }
+
+
+def _commit() -> str | None:
+    command = ["git", "describe", "--always", "--dirty"]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip() or None
 
 
 def _watch(arguments: list[Any]) -> tuple[float, list[float], str]:

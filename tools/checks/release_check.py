@@ -1,12 +1,13 @@
-"""Install a wheel and a git URL of the last commit outside the checkout, and use each as a user.
+"""Install the last commit outside the checkout, in new environments, and use it as a user would.
 
-    python tools/checks/release_check.py
+    python tools/checks/release_check.py            # plain, and with each extra alone
+    python tools/checks/release_check.py --lowest   # every direct dependency at its lower bound
 
-Each goes into a new virtual environment, with and without the extras. torch alone is gigabytes,
-so dependencies aren't downloaded again: those that pixelpg declares, and no others, are linked in
-from the environment that runs this script. It therefore doesn't try other versions of them.
+torch alone is gigabytes, so the first form downloads no dependency again: it links in those that
+pixelpg declares, and no others, from the environment that runs it. The second downloads them all.
 """
 
+import argparse
 import os
 import subprocess
 import sys
@@ -25,18 +26,23 @@ PIP = [sys.executable, "-m", "pip", "-qq", "--disable-pip-version-check"]  # err
 TINY = "--steps 16 --set env.count=2 --set learn.rollout_steps=8"
 BASE_COMMANDS = [
     f"train CartPole-v1 --preset ppo-mlp {TINY} --out cart",
-    f"train --preset reinforce-classic {TINY} --out sling",
-    f"train ALE/Pong-v5 --preset ppo-atari-standard {TINY} --out pong",
-    "record sling --out play.gif --max-steps 1",
+    f"train ALE/Pong-v5 {TINY} --out pong",
+    "resume pong --steps 32",
+    f"train {TINY} --set env.backend=process --out sling",
+    "eval sling --episodes 2",
+    "record sling --out play.gif --max-steps 1 --overlay policy,value",
+    "plot sling --out curve.png",
+    "collect sling --out logs --episodes 3",
+    "eval sling --dataset logs",
 ]
-EXTRA_COMMANDS = {
-    "export": "export cart --out cart.onnx",
+EXTRA_COMMANDS = {  # the first that the docs give for each
+    "export": "export sling --out agent.onnx",
+    "hub": f"train {TINY} --set model.encoder=resnet18 --set model.weights=timm/resnet18.a1_in1k",
+    "minari": "collect sling --out minari-logs --episodes 2 --format minari",
+    "play": "record cart --out cart.gif --max-steps 1",  # its windows need a display
+    "teams": f"train butterfly/cooperative_pong_v6 {TINY} --out paddles",
+    "traffic": f"train pixelpg/Traffic-v0 --preset ma2c {TINY} --out signals",
     "video": "record sling --out play.mp4 --max-steps 1",
-    "traffic": f"train pixelpg/Traffic-v0 --preset ia2c {TINY} --out lights",
-}
-ONLY_WITHOUT = {  # these would go on to need a download, or a game's own packages
-    "hub": "train --set model.encoder=resnet18 --set model.weights=timm/resnet18.a1_in1k",
-    "teams": "train butterfly/cooperative_pong_v6",
 }
 
 
@@ -66,40 +72,59 @@ def make_environment(folder: Path, requirements: list[str]) -> None:
                 (packages / top).symlink_to(str(found.locate_file(top)))
 
 
-def check(origin: str, with_extras: bool, folder: Path) -> list[str]:
-    """What went wrong."""
-    extras = EXTRAS if with_extras else {}
-    needs = [*PROJECT["dependencies"], *(need for each in extras.values() for need in each)]
-    make_environment(folder, needs)
-    wanted = f"pixelpg[{','.join(extras)}] @ {origin}" if extras else origin
+def check_linked(origin: str, extra: str, folder: Path, runs: Path) -> list[str]:
+    """What went wrong. With no extra, each command that needs one should say which."""
+    make_environment(folder, PROJECT["dependencies"] + EXTRAS.get(extra, []))
+    wanted = f"pixelpg[{extra}] @ {origin}" if extra else origin
     subprocess.run([*PIP, "--python", folder / "bin/python", "install", wanted], check=True)
-    expected = dict.fromkeys(BASE_COMMANDS, (0, ""))
-    for extra, command in (EXTRA_COMMANDS | ({} if extras else ONLY_WITHOUT)).items():
-        expected[command] = (0, "") if extras else (2, f'pip install "pixelpg[{extra}]"')
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    if extra:
+        return problems_with(folder, runs, EXTRA_COMMANDS[extra])
     problems = [] if any(folder.glob("lib/*/*/pixelpg-*/licenses/LICENSE")) else ["no licence"]
-    for command, (code, message) in expected.items():
-        words = [folder / "bin/pixelpg", *command.split()]
-        done = subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True)
-        if done.returncode != code or message not in done.stderr:
-            problems.append(f"`{command}` exited with {done.returncode}: {done.stderr[-1000:]}")
+    problems += [each for line in BASE_COMMANDS for each in problems_with(folder, runs, line)]
+    for name, line in EXTRA_COMMANDS.items():
+        problems += problems_with(folder, runs, line, refusal=f'pip install "pixelpg[{name}]"')
     return problems
 
 
+def check_lowest(wheel: str, folder: Path, runs: Path) -> list[str]:
+    needs = PROJECT["dependencies"] + [need for each in EXTRAS.values() for need in each]
+    venv.create(folder, symlinks=True)
+    install = [sys.executable, "-m", "uv", "pip", "install", "-q", "--python", folder]
+    subprocess.run([*install, "--resolution", "lowest-direct", wheel, *needs], check=True)
+    lines = [*BASE_COMMANDS, *EXTRA_COMMANDS.values()]
+    return [each for line in lines for each in problems_with(folder, runs, line)]
+
+
+def problems_with(folder: Path, runs: Path, line: str, refusal: str = "") -> list[str]:
+    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    words = [folder / "bin/pixelpg", *line.split()]
+    done = subprocess.run(words, cwd=runs, env=environment, capture_output=True, text=True)
+    if done.returncode == (2 if refusal else 0) and refusal in done.stderr:
+        return []
+    return [f"`{line}` exited with {done.returncode}: {done.stderr[-1000:]}"]
+
+
 def main() -> int:
-    failed = False
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--lowest", action="store_true")
+    lowest, failed = parser.parse_args().lowest, False
+
+    def report(label: str, problems: list[str]) -> None:
+        nonlocal failed
+        print(f"{label:8}", "\n".join(problems) or "ok", flush=True)
+        failed |= bool(problems)
+
     with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        subprocess.run(["git", "clone", "--quiet", ROOT, scratch / "clone"], check=True)
-        subprocess.run([*PIP, "wheel", "--no-deps", "-w", scratch, scratch / "clone"], check=True)
+        scratch, clone = Path(name), Path(name, "clone")
+        subprocess.run(["git", "clone", "--quiet", ROOT, clone], check=True)
+        subprocess.run([*PIP, "wheel", "--no-deps", "-w", scratch, clone], check=True)
         wheel = next(scratch.glob("*.whl")).as_uri()
-        url = f"git+file://localhost{scratch / 'clone'}"  # with extras, an older pip wants a host
-        for kind, origin in {"wheel": wheel, "git": url}.items():
-            for with_extras in (False, True):
-                label = f"{kind}-{'with' if with_extras else 'without'}-extras"
-                problems = check(origin, with_extras, scratch / label)
-                print(f"{label:22}", "\n".join(problems) or "ok", flush=True)
-                failed |= bool(problems)
+        if lowest:
+            report("lowest", check_lowest(wheel, scratch / "lowest", scratch))
+            return int(failed)
+        report("plain", check_linked(f"git+{clone.as_uri()}", "", scratch / "plain", scratch))
+        for extra in EXTRA_COMMANDS:
+            report(extra, check_linked(wheel, extra, scratch / extra, scratch))
     return int(failed)
 
 

@@ -4,22 +4,26 @@ python tools/checks/settings_docs.py
 """
 
 import json
+import tomllib
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Literal, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
+from pixelpg.algorithms import LEARNERS, find_learner
 from pixelpg.config.settings import Config, LearnerSettings, TeamSettings
 
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
+RECIPES = Path(__file__).parents[2] / "pixelpg" / "config" / "recipes.toml"
 MARKER = "<!-- tools/checks/settings_docs.py writes everything below. -->\n"
 KINDS = {bool: "true, false", int: "whole number", float: "number", str: "text"}
 
 
 def page() -> str:
     written = PAGE.read_text("utf-8").partition(MARKER)[0]
-    tables = [_table("The run", "", Config)]
+    tables = [_recipes(), _table("The run", "", Config)]
     # What a user sets first comes first; the learner's sections are Config's base class.
     for name in sorted(Config.model_fields, key=lambda name: name not in ("env", "frames")):
         if isinstance(section := Config.model_fields[name].default, BaseModel):
@@ -27,6 +31,26 @@ def page() -> str:
     tables.append(_table("`teams.NAME`", "teams.NAME.", TeamSettings))
     sections = ", ".join(f"`{name}`" for name in LearnerSettings.model_fields)
     return f"{written}{MARKER}{''.join(tables)}\nA team may also set its own {sections}.\n"
+
+
+def _recipes() -> str:
+    rows = ["\n### What the recipes set\n", "A learner's own values go over the general ones.\n"]
+    rows += ["| Recipe or addition | Learner | Values |", "|---|---|---|"]
+    owners = {"any": tomllib.loads(RECIPES.read_text("utf-8"))}
+    owners |= {f"`{name}`": find_learner(name).defaults for name in LEARNERS}
+    for recipe in dict.fromkeys(name for layers in owners.values() for name in layers):
+        for owner, layers in owners.items():
+            if values := ", ".join(_assignments(layers.get(recipe, {}))):
+                rows.append(f"| `{recipe}` | {owner} | {values} |")
+    return "\n".join(rows) + "\n"
+
+
+def _assignments(layer: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in layer.items():
+        if isinstance(value, dict):
+            yield from _assignments(value, f"{prefix}{key}.")
+        else:
+            yield f"`{prefix}{key}={json.dumps(value)}`"
 
 
 def _table(title: str, prefix: str, model: type[BaseModel]) -> str:
