@@ -81,7 +81,8 @@ KEYS = {
     "eval": "every episodes",
     "teams.NAME": "agents frozen load model learn optim ppo reinforce a2c dqn learner",
 }
-PRESETS = "atari ia2c iql-deep iql-linear ma2c ppo-atari-standard ppo-cooperative ppo-mlp reinforce-classic"
+PRESETS = "atari ia2c iql-deep iql-linear ma2c ppo-atari-standard ppo-cooperative ppo-mlp"
+PRESETS += " reinforce-classic"
 
 
 def test_the_public_names():

@@ -18,6 +18,11 @@ if TYPE_CHECKING:
     from pixelpg.learning.learner import Learner
 
 RECIPES = Path(__file__).with_name("recipes.toml")
+# The keys that format 1 lacked, as they then behaved. A run's own settings must repeat that run.
+BEFORE_FORMAT_2 = {
+    "model": {"differences": False, "start_at_zero": False},
+    "learn": {"curiosity": 0.0},
+}
 Settings = Mapping[str, Any] | str | os.PathLike[str] | None
 
 
@@ -41,6 +46,7 @@ def user_layer(preset: str | None, config: Settings, flags: Mapping[str, Any]) -
 
 
 def resolve(user: Layer, recipe: Recipe, learner: "type[Learner]") -> Config:
+    user = merge(BEFORE_FORMAT_2, user) if user.get("version") == 1 else user
     asked, book = validate(user), read_file(RECIPES)
 
     def defaults(encoder: str) -> Layer:

@@ -74,12 +74,13 @@ class RandomPlay:
                 self.lags = {lag for lag in self.lags if _slid(old[0], new[0], lag)}
 
 
-def play_randomly(envs: Envs, layout: Layout, patience: int = PATIENT_STEPS) -> RandomPlay:
+def play_randomly(envs: Envs, layout: Layout, patience: int, most: int | None = None) -> RandomPlay:
     """`patience` is the steps for which it is worth waiting for the first episode to end."""
     rng, played = np.random.default_rng(0), RandomPlay()
     timestep = envs.reset([SEED_HALF + index for index in range(envs.count)])
     first = played.inputs_at[0] = _named_inputs(timestep, layout)
-    for step in range(1, max(MOST_STEPS, patience) + 1):
+    most = min(most or MOST_STEPS, MOST_STEPS)
+    for step in range(1, max(most, patience) + 1):
         before = timestep.teams
         decisions = {
             name: _random_decision(team.actions, before[name].mask, rng)
@@ -98,7 +99,7 @@ def play_randomly(envs: Envs, layout: Layout, patience: int = PATIENT_STEPS) -> 
             played.inputs_at[step] = inputs
         waiting = not played.episodes and step < patience and played.seconds < PATIENT_SECONDS
         enough = len(played.episodes) >= MOST_EPISODES or played.seconds > MOST_SECONDS
-        if (enough or step >= MOST_STEPS) and not waiting:
+        if (enough or step >= most) and not waiting:
             break
     return played
 

@@ -116,6 +116,8 @@ class Controls:
         for keys in active:
             bound = self._bindings[keys]
             flat = bound.copy() if len(flat) == 1 else np.where(bound != self.idle, bound, flat)
+        turned_slots = [dial.slot for dial in self._dials]
+        flat[turned_slots] = self.idle[turned_slots]
         return flat
 
     def status(self) -> str:

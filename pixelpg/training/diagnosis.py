@@ -13,6 +13,7 @@ RISING = 2.0  # standard errors between the last quarter of the run and the one 
 WORTHWHILE = 0.05  # of the gain so far, below which a rise is only polish
 COLLAPSED = 0.05  # of the entropy at the start
 UNEXPLAINED = 0.1
+SEVERAL = 5  # episodes, from which their spread means something
 
 
 class Cause(NamedTuple):
@@ -68,7 +69,7 @@ def diagnose(
     if baseline is None:  # the first episodes were all but random
         against, baseline = "its first episodes'", Baseline(returns[0] if returns else 0.0, 0.0, 1)
     gain, variance = fmean(scores) - baseline.score, pvariance(scores)
-    spread = baseline.deviation**2 if baseline.episodes >= 5 else variance
+    spread = baseline.deviation**2 if baseline.episodes >= SEVERAL else variance
     error = math.sqrt(variance / len(scores) + spread / baseline.episodes)
     rising = _rising(returns, max(gain, 0.0))
     if gain > SIGNIFICANT * error + 1e-9 * abs(baseline.score):
@@ -76,11 +77,13 @@ def diagnose(
         verdict = f"The score is {gain:.3g} above {against} {baseline.score:.4g}, and it {trend}."
         return Diagnosis(verdict, None)
     verdict = f"The score isn't clearly above {against} {baseline.score:.4g}."
-    return Diagnosis(verdict, BLANK if blank else _cause(lines, returns, variance, rising))
+    return Diagnosis(verdict, BLANK if blank else _cause(lines, returns, scores, rising))
 
 
-def _cause(lines: Sequence[Line], returns: list[float], variance: float, rising: bool) -> Cause:
-    if not variance and len(set(returns)) < 2:
+def _cause(
+    lines: Sequence[Line], returns: list[float], scores: Sequence[float], rising: bool
+) -> Cause:
+    if len(scores) >= SEVERAL and len({*scores}) == 1 and len({*returns}) < 2:
         return NO_REWARD
     if rising:
         return CUT_SHORT

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from pixelpg.config.resolving import resolve
 from pixelpg.config.setting_types import is_schedule
 from pixelpg.config.settings import Config, LearnerSettings, TeamSettings
+from pixelpg.errors import InputError
 from pixelpg.specs import Picture, Team
 
 if TYPE_CHECKING:
@@ -104,7 +105,10 @@ def _unused_by_team(plan: "Plan", name: str) -> Unused:
 def _unused_beside_loaded(settings: LearnerSettings, name: str, run: str) -> Unused:
     from pixelpg.training.inheriting import FREE, load_start, network_settings  # these load torch
 
-    policies = load_start(run, settings.model.encoder).policies
+    try:
+        policies = load_start(run, settings.model.encoder).policies
+    except InputError:  # a resumed run has its own copy, and a new one is refused later
+        return
     policy = policies.get(name) or next(iter(policies.values()))
     reason = f"the network is the one in {run}"
     yield True, "model.weights", reason

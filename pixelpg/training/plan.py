@@ -111,8 +111,10 @@ def _survey(plan: Plan, asked: Config) -> RandomPlay | None:
     layout = make_layout(plan.env_info, plan.config.model_copy(update={"frames": frames}))[0]
     short = "steps" in asked.model_fields_set
     patience = min(PATIENT_STEPS, asked.steps // SURVEY_SHARE) if short else PATIENT_STEPS
+    # Only for pictures does the recipe depend on it, and that mustn't change with the run's length.
+    most = None if has_pictures(layout) or not short else max(1, asked.steps // 10)
     try:
         with open_one(dataclasses.replace(plan, layout=layout)) as envs:
-            return play_randomly(envs, layout, patience)
+            return play_randomly(envs, layout, patience, most)
     except RunError:  # training meets the fault too, and by then has something to resume from
         return None

@@ -119,6 +119,6 @@ class Script(gym.Env):
 
 
 def scripts(*rewards):
-    """Makes a `Script` for each list in turn. The first goes to the survey, so it repeats."""
-    waiting = [rewards[0], *rewards]
+    """Makes a `Script` for each list in turn. The probe and random play take one each first."""
+    waiting = [rewards[0], rewards[0], *rewards]
     return lambda: Script(waiting.pop(0))

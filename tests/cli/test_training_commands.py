@@ -41,7 +41,7 @@ def empty_folder(tmp_path, monkeypatch):
         ("train --on-update missing.py:hook", "there is no file"),
         ("train Pendulum-v1 --algo dqn", "Use ppo, a2c or reinforce"),
         ("train --steps 1M", "such as 500000"),
-        ("train --steps 0", "greater than or equal to 1"),
+        ("train --steps 0", "steps should be 1 or more"),
         ("train --seed one", "--seed"),
         ("train --device cuda:99", "Use --device auto or cpu"),
         ("train --device gpu --out run", "Use auto, cpu"),

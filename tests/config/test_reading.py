@@ -59,7 +59,7 @@ def test_a_file_as_people_save_it_gives_the_same_settings(saved, read):
         ("Steps = 5", "Did you mean 'steps'"),
         ("lr = 0.1", "Did you mean 'optim.lr'"),
         ("teams.red.optim.lrr = 0.1", "Did you mean 'teams.red.optim.lr'"),
-        ("version = 2\nnovelty = 1", "reads format 2"),
+        ("version = 99\nnovelty = 1", "reads format 99"),
         ("env.kwargs.day = 2024-01-01", "can't be saved with the run"),
     ],
     ids=lambda value: repr(value)[:30],
@@ -132,4 +132,10 @@ def test_a_written_config_reads_back_the_same_whatever_the_recipe(preset, tmp_pa
     kwargs = {"env": {"kwargs": {"a.b": 'é "x"\n', "n": [1, 2.0]}}}
     config = resolve(user_layer(preset, kwargs, {}), "pixels")
     (path := tmp_path / "config.toml").write_text(to_toml(config), "utf-8")
-    assert resolve(user_layer(None, path, {}), "atari") == config
+    again = resolve(user_layer(None, path, {}), "atari")
+    assert again.model_copy(update={"recipe": "pixels"}) == config
+
+
+def test_settings_in_format_1_get_nothing_that_was_added_since():
+    old, new = (resolve({"version": version}, "motion") for version in (1, 2))
+    assert new.model.differences and not old.model.differences

@@ -172,7 +172,7 @@ def test_a_run_takes_the_frame_skip_of_its_demonstrations(imitated, demos):
 def test_what_cannot_be_imitated_is_refused_before_a_run_is_made(imitated, demos, tmp_path):
     with pytest.raises(pixelpg.InputError, match=r"\(4,\).*\(24, 32, 3\)"):
         imitated(Corners, demos)
-    with pytest.raises(pixelpg.InputError, match="--demos"):
+    with pytest.raises(pixelpg.InputError, match="0 only imitates"):
         imitated(Lamps, None)
     np.savez(
         demos / "x.npz", observations=np.eye(4)[:1], actions=[0], rewards=[1], masks=[[0, 1] * 2]

@@ -1,6 +1,8 @@
 """The windows on SDL's dummy display, with keys posted to its queue."""
 
 import shutil
+import time
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -22,7 +24,7 @@ def typist(monkeypatch):
     """Give it keys, or functions to call: one for each time that the window is drawn. Esc follows.
     It returns the list of status lines that get shown."""
     monkeypatch.setattr(window, "UNSEEN_DRIVERS", ())
-    monkeypatch.setattr(window.time, "sleep", lambda _: None)
+    monkeypatch.setattr(window, "time", SimpleNamespace(**vars(time) | {"sleep": lambda _: None}))
     show, script, shown = window.Window.show, [], []
 
     def typing(self, picture, status, legend):

@@ -68,8 +68,17 @@ def stranger(tmp_path, monkeypatch, switch_account):
 
 
 def test_these_tests_know_every_command_that_takes_a_run():
-    commands = {command.name for command in app.registered_commands} - {"train", "check"}
-    assert commands == {*PLAYING, *WEIGHTS_ALONE, *LOG_ALONE}
+    commands = {command.name for command in app.registered_commands} - {"train", "check", "play"}
+    assert commands == {*PLAYING, *WEIGHTS_ALONE, *LOG_ALONE, "watch"}
+
+
+@pytest.mark.parametrize(
+    "code", [{"env.id": "telltale.py:make"}, {"model.encoder": "telltale.py:Eye"}]
+)
+def test_watching_a_strangers_run_imports_nothing(code, stranger, cli):
+    imported = stranger(code)
+    status, _, err = cli("watch", "run")
+    assert (status, imported.exists()) == (2, False) and "telltale.py" in err
 
 
 @pytest.mark.parametrize("command", PLAYING)

@@ -1,5 +1,6 @@
 import json
 
+import onnx
 import pytest
 import torch
 from gymnasium import spaces
@@ -199,7 +200,8 @@ def test_a_team_with_a_central_critic_plays_and_exports_on_its_own_observations(
     observations, _ = Signal().reset(seed=0)
     assert list(pixelpg.load(run).act({"listener_0": observations["listener_0"]})) == ["listener_0"]
     exported = export(run, tmp_path / "roles.onnx")
-    assert set(exported.inputs) == {"speaker.observation", "listener.observation"}
+    inputs = {each.name for each in onnx.load(exported).graph.input}
+    assert inputs == {"speaker.observation", "listener.observation"}
 
 
 def test_two_roles_agree_on_a_signal_unless_the_speaker_is_frozen(tmp_path):

@@ -1,4 +1,4 @@
-"""A paddle-and-ball game with no hints for the learner: pixelpg train tools/examples/squash.py:Squash
+"""A paddle-and-ball game: pixelpg train tools/examples/squash.py:Squash
 
 The ball bounces off three walls, and the bat guards the fourth. Each return scores a point and
 sends the ball off at a new angle. A miss ends the game, and so do 500 steps.
