@@ -1,95 +1,158 @@
-"""Estimate a policy's score from a dataset, and say when the dataset can't support that."""
+"""Estimate policies' scores from a dataset, and say when the dataset can't support that."""
 
-import contextlib
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from pixelpg.datasets.logs import Logs
-from pixelpg.datasets.origin import check_solo
 from pixelpg.datasets.replay import CHUNK, replay
-from pixelpg.errors import InputError, log
-from pixelpg.maths import importance
-from pixelpg.specs import SOLO
+from pixelpg.errors import InputError
+from pixelpg.maths import fitted_q, importance
+from pixelpg.nets.policy import Policy
 from pixelpg.storage.outputs import progress
-from pixelpg.storage.policies import SavedPolicy
-from pixelpg.storage.runs import PathLike
 
 MIN_EFFECTIVE_EPISODES = 20
 MEAN_WEIGHT_RANGE = 0.67, 1.5
 MAX_UNCOVERED = 0.01
+MIN_FITTED_EPISODES, MIN_FEATURES, MIN_LIKENESS, MAX_SELDOM = 10, 8, 0.05, 0.1
+SELDOM = 0.1  # an option is logged under this share of the times that the policy would take it
+FIX = "Log more episodes, or log a policy more like this one."
 
 
-def estimate_from_logs(
-    saved: SavedPolicy, dataset: PathLike, greedy: bool, most: int | None = None
-) -> dict[str, Any]:
-    """The fields of `eval --dataset --json`, from the first `most` episodes."""
-    check_solo(saved.layout)
-    continuous = saved.layout.teams[SOLO].actions.dimensions > 0
-    if greedy and continuous:
-        raise InputError(
-            "no logged action matches a greedy continuous one, so it has no estimate. "
-            "Leave --greedy out."
-        )
-    with contextlib.closing(Logs(dataset, saved.layout, saved.env, most)) as logs:
-        sampling, likeliest, uncovered = np.zeros((3, len(logs)))
+class Judged(NamedTuple):
+    """What a policy makes of each logged step."""
+
+    sampling: np.ndarray  # the log-probability of the logged action
+    likeliest: np.ndarray  # the same, when it plays greedily
+    uncovered: np.ndarray  # its chance of an option that the logger is known never to take
+    contrasts: np.ndarray
+    likeness: np.ndarray
+
+
+class Estimator:
+    """The first policy that it is given lends its features to all, so give the best first."""
+
+    def __init__(self, logs: Logs, greedy: bool) -> None:
+        self._logs, self._greedy = logs, greedy
+        self._continuous = logs.team.actions.dimensions > 0
+        self._components: np.ndarray | None = None
+        if greedy and self._continuous:
+            raise InputError(
+                "no logged action matches a greedy continuous one, so it has no estimate. "
+                "Leave --greedy out."
+            )
+
+    def report(self, policy: Policy) -> dict[str, Any]:
+        """The fields of `eval --dataset --json`."""
+        logs, judged = self._logs, self._judge(policy)
+        likelihood, count = float(judged.sampling.mean()), len(logs.lengths)
+        agreement = float(np.exp(judged.likeliest).mean())
+        report: dict[str, Any] = {
+            "estimates": {},
+            "effective_sample_size": None,
+            "mean_weight": None,
+            "episodes": count,
+            "logged_mean": float(logs.returns.mean()),
+            "truncated": int(logs.truncated.sum()),
+            "greedy": self._greedy,
+            "action_agreement": None if self._continuous else agreement,
+            "log_likelihood": likelihood if math.isfinite(likelihood) else None,
+        }
+        if bare := np.isnan(logs.steps.logged[logs.starts]).sum():
+            weighing = [f"{bare} of {count} episodes have no `probabilities`"]
+        else:
+            weighing = self._weigh(judged, report)
+        fitting = self._fit(judged, report)
+        report["recommended"] = "weighted_pdis" if not weighing else None if fitting else "fqe"
+        report["warnings"] = [*_warnings(weighing, fitting), *logs.notices]
+        return report
+
+    def _judge(self, policy: Policy) -> Judged:
+        logs, parts, features = self._logs, [], []
         with progress("Replaying", math.ceil(len(logs) / CHUNK)) as advance:
-            for rows, distribution, *_ in replay(saved.policies[SOLO], logs, advance):
-                action, best = logs.steps.action[rows], distribution.greedy()
-                sampling[rows] = logs.actions.log_probability(action, distribution)
-                likeliest[rows] = logs.actions.log_probability(action, best)
-                chances = np.exp((best if greedy else distribution).log_probs)
-                uncovered[rows] = (chances * logs.steps.never[rows]).sum((1, 2))
-    likelihood, count = float(sampling.mean()), len(logs.lengths)
-    report: dict[str, Any] = {
-        "estimates": {},
-        "effective_sample_size": None,
-        "mean_weight": None,
-        "episodes": count,
-        "logged_mean": float(logs.returns.mean()),
-        "truncated": int(logs.truncated.sum()),
-        "greedy": greedy,
-        "action_agreement": None if continuous else float(np.exp(likeliest).mean()),
-        "log_likelihood": likelihood if math.isfinite(likelihood) else None,
-    }
-    if bare := np.isnan(logs.steps.logged[logs.starts]).sum():
-        report["warnings"] = [
-            f"{bare} of {count} episodes have no `probabilities`. A score can't be "
-            "estimated without knowing how likely the logger was to take each action, so there "
-            "is only how well this policy agrees with the log."
-        ]
-    else:
-        report |= _weigh(logs, likeliest if greedy else sampling, float(uncovered.mean()))
-    report["warnings"] += logs.notices
-    for warning in report["warnings"]:
-        log.warning(warning)
-    return report
+            for rows, sampled, seen in replay(policy, logs, advance):
+                action, best = logs.steps.action[rows], sampled.greedy()
+                played = best if self._greedy else sampled
+                parts.append(
+                    Judged(
+                        logs.actions.log_probability(action, sampled),
+                        logs.actions.log_probability(action, best),
+                        (np.exp(played.log_probs) * logs.steps.never[rows]).sum((1, 2)),
+                        logs.actions.contrasts(action, played),
+                        logs.actions.likeness(action, played),
+                    )
+                )
+                features += [seen] if self._components is None else []
+        if self._components is None:
+            self._components = fitted_q.principal_components(np.concatenate(features))
+        return Judged(*map(np.concatenate, zip(*parts, strict=True)))
 
+    def _weigh(self, judged: Judged, report: dict[str, Any]) -> list[str]:
+        """Add importance sampling's figures, and return the reasons to doubt them."""
+        logs, log_probs = self._logs, judged.likeliest if self._greedy else judged.sampling
+        ratios = logs.by_episode(log_probs - logs.steps.logged)
+        found = importance.estimate(ratios, logs.by_episode(logs.steps.reward))
+        report["estimates"] |= {
+            "pdis": _entry(found.plain),
+            "weighted_pdis": _entry(found.weighted),
+        }
+        report["effective_sample_size"] = size = found.effective_sample_size
+        report["mean_weight"] = found.mean_weight
+        doubts = []
+        if size < MIN_EFFECTIVE_EPISODES:
+            doubts.append(
+                f"the effective sample size is {size:.1f} of {len(ratios)} episodes, under "
+                f"{MIN_EFFECTIVE_EPISODES}"
+            )
+        if not MEAN_WEIGHT_RANGE[0] <= found.mean_weight <= MEAN_WEIGHT_RANGE[1]:
+            doubts.append(f"the weights average {found.mean_weight:.2g}, far from 1")
+        if (uncovered := judged.uncovered.mean()) > MAX_UNCOVERED:
+            doubts.append(f"the logger could never take {uncovered:.0%} of this policy's actions")
+        return doubts
 
-def _weigh(logs: Logs, log_probs: np.ndarray, uncovered: float) -> dict[str, Any]:
-    episodes = logs.by_episode(logs.steps.reward)
-    found = importance.estimate(logs.by_episode(log_probs - logs.steps.logged), episodes)
-    doubts = []
-    if found.effective_sample_size < MIN_EFFECTIVE_EPISODES:
-        doubts.append(
-            f"the effective sample size is {found.effective_sample_size:.1f} of {len(episodes)} "
-            f"episodes, under {MIN_EFFECTIVE_EPISODES}"
+    def _fit(self, judged: Judged, report: dict[str, Any]) -> list[str]:
+        """Add fitted Q evaluation's estimate, and return the reasons to doubt it."""
+        logs = self._logs
+        assert self._components is not None
+        steps = fitted_q.Transitions(
+            self._components, judged.contrasts, judged.likeness, logs.steps.reward, logs.lengths
         )
-    if not MEAN_WEIGHT_RANGE[0] <= found.mean_weight <= MEAN_WEIGHT_RANGE[1]:
-        doubts.append(f"the weights average {found.mean_weight:.2g}, far from 1")
-    if uncovered > MAX_UNCOVERED:
-        doubts.append(f"the logger could never take {uncovered:.0%} of this policy's actions")
-    warning = (
-        f"these logs can't support an estimate, so don't rely on it or its interval: "
-        f"{'; '.join(doubts)}. Log more episodes, or log a policy more like this one."
-    )
-    return {
-        "estimates": {
-            name: {"value": each.value, "ci95": list(each.ci95)}
-            for name, each in (("pdis", found.plain), ("weighted_pdis", found.weighted))
-        },
-        "effective_sample_size": found.effective_sample_size,
-        "mean_weight": found.mean_weight,
-        "warnings": [warning] if doubts else [],
-    }
+        with progress("Fitting", 2 * math.ceil(len(logs) / fitted_q.CHUNK)) as advance:
+            found = fitted_q.estimate(steps, advance)
+        report["estimates"]["fqe"] = _entry(found)
+        doubts, worst, best = [], logs.returns.min(), logs.returns.max()
+        if len(logs.lengths) < MIN_FITTED_EPISODES:
+            doubts.append(f"there are under {MIN_FITTED_EPISODES} episodes to fit Q to")
+        if fitted_q.affordable_features(steps) < MIN_FEATURES:
+            doubts.append("there are too few steps to fit Q for so many actions")
+        if (seldom := self._seldom_logged(judged)) > MAX_SELDOM:
+            doubts.append(f"{seldom:.0%} of this policy's actions are seldom or never logged")
+        elif judged.likeness.mean() < MIN_LIKENESS:
+            doubts.append("the logger almost never acts as this policy would")
+        slack = best - worst + 1e-3 * max(abs(best), abs(worst))
+        if not worst - slack <= found.ci95[0] <= found.ci95[1] <= best + slack:
+            doubts.append("the fit reaches far outside the logged scores")
+        return doubts
+
+    def _seldom_logged(self, judged: Judged) -> float:
+        choices, options = self._logs.team.actions.mask_shape
+        chosen = self._logs.steps.action[:, :choices].astype(int)
+        logged = np.array([np.bincount(each, minlength=options) for each in chosen.T]).ravel()
+        wanted = logged - judged.contrasts[:, : logged.size].sum(0, float)
+        return float(wanted[logged < SELDOM * wanted].sum() / max(chosen.size, 1))
+
+
+def _entry(found: importance.Estimate) -> dict[str, Any]:
+    return {"value": found.value, "ci95": list(found.ci95)}
+
+
+def _warnings(weighing: list[str], fitting: list[str]) -> list[str]:
+    if not weighing:
+        return []
+    if not fitting:
+        return [f"read `fqe`, as importance sampling fails here: {'; '.join(weighing)}."]
+    return [
+        "these logs can't support an estimate, so don't rely on it or its interval: "
+        f"{'; '.join(weighing + fitting)}. {FIX}"
+    ]

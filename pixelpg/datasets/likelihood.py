@@ -87,6 +87,27 @@ class LoggedActions:
         with np.errstate(divide="ignore"):
             return total + np.where(start < end, np.log(mass), density).sum(axis=1)
 
+    def contrasts(self, rows: np.ndarray, distribution: ActionDistribution) -> np.ndarray:
+        """Whether each option was taken, and each continuous value and its square, all less their
+        means under the distribution."""
+        chances = np.exp(distribution.log_probs)
+        taken = rows[:, : self.choices, None] == np.arange(chances.shape[-1])
+        values, (nodes, weights) = self.flat(rows)[:, self.choices :], special.roots_hermitenorm(9)
+        drawn = self._bounded(distribution.mean + distribution.deviation * nodes[:, None, None])
+        moments = [values**k - np.average(drawn**k, 0, weights) for k in (1, 2)]
+        return np.hstack([(taken - chances).reshape(len(rows), -1), *moments], dtype=np.float32)
+
+    def likeness(self, rows: np.ndarray, distribution: ActionDistribution) -> np.ndarray:
+        """How likely each action was, as a share of how likely the likeliest is."""
+        chosen, log_probs = rows[:, : self.choices, None].astype(int), distribution.log_probs
+        gaps = np.take_along_axis(log_probs, chosen, -1) - log_probs.max(-1, keepdims=True)
+        off = self.flat(rows)[:, self.choices :] - self._bounded(distribution.mean)
+        return np.exp(gaps.sum((1, 2)) - 0.5 * ((off / distribution.deviation) ** 2).sum(1))
+
+    def _bounded(self, outputs: np.ndarray) -> np.ndarray:
+        scale = self._half_width.clip(min=1e-30)
+        return outputs.clip((self._low - self._centre) / scale, (self._high - self._centre) / scale)
+
 
 def _is_whole(leaf: Actions) -> bool:
     return leaf.kind != "box" or np.dtype(leaf.dtype).kind != "f"

@@ -18,8 +18,7 @@ class Replayed(NamedTuple):
 
     rows: np.ndarray
     distribution: ActionDistribution
-    value: np.ndarray
-    features: np.ndarray  # from which the heads work out the other two
+    features: np.ndarray  # from which the heads work it out
 
 
 def replay(policy: Policy, logs: Logs, advance: Callable[[], None]) -> Iterator[Replayed]:
@@ -33,9 +32,9 @@ def replay(policy: Policy, logs: Logs, advance: Callable[[], None]) -> Iterator[
             features.clear()
             with torch.no_grad():
                 inputs = logs.inputs(rows[:, None], 0)._replace(carry=carry[None])
-                distribution, value, _, carry = policy(inputs)
+                distribution, _, _, carry = policy(inputs)
             joined = torch.cat(features, -1)[:, 0].numpy()
-            yield Replayed(rows, ActionDistribution.of(distribution), value[:, 0].numpy(), joined)
+            yield Replayed(rows, ActionDistribution.of(distribution), joined)
             advance()
     finally:
         for hook in hooks:

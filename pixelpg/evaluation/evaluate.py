@@ -1,16 +1,21 @@
 """Score a policy on episodes that training never saw."""
 
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from pixelpg.datasets.estimate import estimate_from_logs
+from pixelpg.datasets.estimate import Estimator
+from pixelpg.datasets.logs import Logs
 from pixelpg.envs.factory import EnvLike
 from pixelpg.errors import InputError, log
 from pixelpg.evaluation.evaluator import Evaluator, check_episodes
 from pixelpg.evaluation.references import reference_for
 from pixelpg.maths.statistics import interquartile_mean, interval
+from pixelpg.specs import SOLO
 from pixelpg.storage.archive import Damaged
 from pixelpg.storage.outputs import progress
 from pixelpg.storage.policies import SavedPolicy, load_policy
@@ -50,16 +55,18 @@ def evaluate(
     count = EPISODES if episodes is None else episodes
     check_episodes(count, seed)
     if dataset is not None:
-        if env is not None or max_steps is not None or all_checkpoints:
-            raise InputError(
-                "--dataset plays nothing, so it takes no --env, --max-steps or --all-checkpoints. "
-                "To estimate a checkpoint, give its file as the run."
-            )
-        return Report(estimate_from_logs(load_policy(run, trust), dataset, greedy, episodes))
+        if env is not None or max_steps is not None:
+            raise InputError("--dataset plays nothing, so it takes no --env or --max-steps.")
+        return _estimate(run, dataset, episodes, greedy, all_checkpoints, trust)
     saved = load_policy(run, trust)
     evaluator = Evaluator(saved.layout, factory_for(saved.env, env, trust), max_steps)
     if all_checkpoints:
-        report = _best_checkpoint(RunFolder.existing(run), evaluator, count, seed, greedy, trust)
+        report = _best_of(
+            [
+                Report(_score(each, evaluator, count, seed, greedy), path=path)
+                for path, each in _checkpoints(run, trust)
+            ]
+        )
     else:
         report = _score(saved, evaluator, count, seed, greedy)
     if count == 1:
@@ -108,25 +115,49 @@ def _score(saved: SavedPolicy, evaluator: Evaluator, count: int, seed: int, gree
     return report
 
 
-def _best_checkpoint(
-    folder: RunFolder, evaluator: Evaluator, count: int, seed: int, greedy: bool, trust: bool
+def _estimate(
+    run: PathLike, dataset: PathLike, most: int | None, greedy: bool, every: bool, trust: bool
 ) -> Report:
-    reports: dict[int, Report] = {}
-    for path in [*folder.checkpoints(), *filter(lambda p: p.exists(), [folder.inside(BEST)])]:
+    saved = load_policy(run, trust)
+    with contextlib.closing(Logs(dataset, saved.layout, saved.env, most)) as logs:
+        estimator = Estimator(logs, greedy)
+        if every:
+            reports = [
+                Report(estimator.report(each.policies[SOLO]), path=path, step=each.step)
+                for path, each in _checkpoints(run, trust)
+            ]
+            weighed = all(each.recommended == "weighted_pdis" for each in reports)
+            for each in reports:  # all by one estimator, or their ranks would be the estimators'
+                found = each.estimates["weighted_pdis" if weighed else "fqe"]
+                each.update(mean=found["value"], ci95=found["ci95"])
+            report = _best_of(reports, "estimates", "recommended")
+        else:
+            report = Report(estimator.report(saved.policies[SOLO]))
+    for warning in report.warnings:
+        log.warning(warning)
+    return report
+
+
+def _checkpoints(run: PathLike, trust: bool) -> Iterator[tuple[str, SavedPolicy]]:
+    """One for each step, newest first, and then the best of training's evaluations."""
+    folder, steps = RunFolder.existing(run), set()
+    for path in [*folder.checkpoints()[::-1], *filter(Path.exists, [folder.inside(BEST)])]:
         try:
             saved = load_policy(path, trust)
         except Damaged:
             log.warning(f"{path} is damaged, and was left out.")
             continue
-        if saved.step not in reports:
-            reports[saved.step] = Report(
-                _score(saved, evaluator, count, seed, greedy), path=str(path)
-            )
-    if not reports:
+        if saved.step not in steps:
+            steps.add(saved.step)
+            yield str(path), saved
+    if not steps:
         raise InputError(f"{folder.path} has no checkpoints. Leave --all-checkpoints out.")
-    best = max(reports.values(), key=lambda report: (report.mean, report.step))
+
+
+def _best_of(reports: list[Report], *more: str) -> Report:
+    best = max(reports, key=lambda report: (report.mean, report.step))
     checkpoints = [
-        {key: report[key] for key in ("path", "step", "mean", "ci95")} | {"best": report is best}
-        for _, report in sorted(reports.items())
+        {key: each[key] for key in ("path", "step", "mean", "ci95", *more)} | {"best": each is best}
+        for each in sorted(reports, key=lambda report: report.step)
     ]
     return Report(best, checkpoints=checkpoints)

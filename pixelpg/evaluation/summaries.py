@@ -9,12 +9,26 @@ from pixelpg.errors import printable
 from pixelpg.evaluation.compare import MIN_RUNS, MIN_SEEDS_PER_ENV
 
 Report = Mapping[str, Any]
-_ESTIMATORS = {"weighted_pdis": "weighted estimate", "pdis": "plain estimate"}
+_ESTIMATORS = {"weighted_pdis": "weighted estimate", "pdis": "plain estimate", "fqe": "fitted Q"}
 
 
 def describe_evaluation(report: Report) -> str:
-    if "estimates" in report:
-        return _describe_estimates(report)
+    text = _describe_estimates(report) if "estimates" in report else _describe_episodes(report)
+    if "checkpoints" not in report:
+        return text
+    rows = [
+        [f"step {each['step']:,}", *_figure(each["mean"], each["ci95"]), _remark(each)]
+        for each in report["checkpoints"]
+    ]
+    return f"Checkpoints\n{_table(rows)}\nThe best is {printable(report['path'])}\n{text}"
+
+
+def _remark(checkpoint: Report) -> str:
+    doubted = checkpoint.get("recommended", "") is None
+    return ", ".join(["best"] * checkpoint["best"] + ["the logs don't support it"] * doubted)
+
+
+def _describe_episodes(report: Report) -> str:
     rows = [
         ["mean", *_figure(report["mean"], report["ci95"])],
         ["median", *_figure(report["median"], report["median_ci95"])],
@@ -33,18 +47,16 @@ def describe_evaluation(report: Report) -> str:
     text = f"{count} of {printable(report['env'])}, {play} actions{cut}\n{_table(rows)}"
     if len(report["returns"]) > 1 and len(set(report["returns"])) == 1:
         text += "\nAll scored the same, so the intervals say nothing about rarer outcomes."
-    if "checkpoints" not in report:
-        return text
-    rows = [
-        [f"step {each['step']:,}", *_figure(each["mean"], each["ci95"]), "best" * each["best"]]
-        for each in report["checkpoints"]
-    ]
-    return f"Checkpoints\n{_table(rows)}\nThe best is {printable(report['path'])}\n{text}"
+    return text
 
 
 def _describe_estimates(report: Report) -> str:
     rows = [
-        [label, *_figure(each["value"], each["ci95"])]
+        [
+            label,
+            *_figure(each["value"], each["ci95"]),
+            "read this" * (name == report["recommended"]),
+        ]
         for name, label in _ESTIMATORS.items()
         if (each := report["estimates"].get(name))
     ]

@@ -20,7 +20,6 @@ IQL = """algo=dqn sharing=none learn.gamma=0.99 optim.name=adam optim.lr=0.0001 
     optim.max_grad_norm=40 dqn.batch=20 dqn.replay=1000 dqn.n_step=1 dqn.target_every=0
     dqn.double=False dqn.dueling=False dqn.epsilon=1,0.01,0.5"""
 REFERENCE = {
-    "atari": "recipe=atari",
     "ia2c": A2C + " neighbours.fingerprints=False",
     "ma2c": A2C + " neighbours.fingerprints=True",
     "iql-deep": IQL,
@@ -62,7 +61,7 @@ def spelled(value):
 
 
 @pytest.mark.parametrize("kind", ["vector", "pixels", "motion", "atari"])
-@pytest.mark.parametrize("name", preset_names())
+@pytest.mark.parametrize("name", sorted({*preset_names()} - {"atari"}))  # which names a recipe
 def test_a_preset_keeps_its_numbers(name, kind):
     config = resolve(read_preset(name), kind)
     expected = dict(pair.split("=") for pair in REFERENCE[name].split())

@@ -51,11 +51,11 @@ def test_a_logger_that_never_explores_brings_a_warning(corners, tmp_path):
     assert "could never take" in report.warnings[0]
 
 
-def test_logs_without_probabilities_give_only_agreement(cli, corners, tmp_path):
+def test_logs_without_probabilities_give_no_importance_sampling(cli, corners, tmp_path):
     write_logs(tmp_path, 30, probabilities=None)
     code, out, err = cli("eval", corners, "--dataset", tmp_path, "--json")
     report = json.loads(out)
-    assert code == 0 and report["estimates"] == {} and "no `probabilities`" in err
+    assert code == 0 and [*report["estimates"]] == ["fqe"] and "no `probabilities`" in err
     # The greedy policy is always right, so it agrees with the logger whenever that was paid.
     assert report["action_agreement"] == pytest.approx(report["logged_mean"])
     assert report["log_likelihood"] < np.log(0.25)

@@ -71,7 +71,7 @@ def test_evaluating_during_training_keeps_the_best_and_changes_nothing(train, co
         ([], "--env tests.toy_games:Corners"),
         (["--env", "CartPole-v1"], "CartPole-v1"),
         (["--trust", "--episodes", 0], "--episodes"),
-        (["--dataset", "logs", "--all-checkpoints"], "plays nothing"),
+        (["--dataset", "logs", "--max-steps", "5"], "plays nothing"),
     ],
 )
 def test_bad_input_exits_2(cli, corners, flags, message, switch_account):
