@@ -101,7 +101,7 @@ def problems_with(folder: Path, runs: Path, line: str, refusal: str = "") -> lis
     done = subprocess.run(words, cwd=runs, env=environment, capture_output=True, text=True)
     if done.returncode == (2 if refusal else 0) and refusal in done.stderr:
         return []
-    return [f"`{line}` exited with {done.returncode}: {done.stderr[-1000:]}"]
+    return [f"`{line}` exited with {done.returncode}: {done.stderr[-400:]}"]
 
 
 def main() -> int:
