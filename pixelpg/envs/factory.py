@@ -71,9 +71,11 @@ class EnvFactory:
         patient = Guest(self.guest.name, max(settings.timeout, LEAST_SECONDS_TO_MAKE))
         with self._explaining(), patient.running():
             env = self._make_plain(film or settings.from_pixels, film and not settings.from_pixels)
-            if not self.single and (_may_be_blind(env) or self._opens_a_window(env)):
+            if not self.single and _may_be_blind(env):
                 close_quietly(env, self.guest)
                 env = self._make_plain(render=True, every_frame=False)
+            if self._opens_a_window(env):
+                env.unwrapped.render_mode = "rgb_array"
         try:
             with self._explaining(), patient.running():
                 return self._dressed(env)
@@ -83,8 +85,10 @@ class EnvFactory:
 
     def _opens_a_window(self, env: Any) -> bool:
         """By default and unasked, as stable-retro does."""
-        unasked = "render_mode" not in self.settings.kwargs
-        return unasked and getattr(env, "render_mode", None) == "human"
+        if self.single or "render_mode" in self.settings.kwargs or not isinstance(env, gym.Env):
+            return False
+        game = env.unwrapped
+        return game.render_mode == "human" and "rgb_array" in game.metadata.get("render_modes", ())
 
     @contextlib.contextmanager
     def _explaining(self) -> Iterator[None]:

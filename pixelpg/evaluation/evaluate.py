@@ -34,6 +34,15 @@ class Report(dict[str, Any]):
         except KeyError:
             raise AttributeError(name) from None
 
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        """A notebook shows what the command prints."""
+        from pixelpg.evaluation import summaries  # which imports this module
+
+        if "groups" in self:
+            printer.text(summaries.describe_comparison(self))
+        else:
+            printer.text(summaries.describe_evaluation(self) if "greedy" in self else repr(self))
+
 
 def evaluate(
     run: PathLike,

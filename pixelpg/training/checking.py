@@ -40,6 +40,9 @@ class Findings(dict[str, Any]):
     def __str__(self) -> str:
         return "\n".join(f"{heading:<12} {text}" for heading, text in self["summary"])
 
+    def _repr_pretty_(self, printer: Any, _: bool) -> None:
+        printer.text(str(self))
+
 
 def check(
     env: EnvLike = None,

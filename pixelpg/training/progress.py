@@ -1,4 +1,4 @@
-"""Show how training goes, on stderr: a bar on a terminal, and plain lines anywhere else."""
+"""Show how training goes: a bar on a terminal or in a notebook, and plain lines anywhere else."""
 
 import contextlib
 import time
@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-LINE_SECONDS = 10.0
+LINE_SECONDS, CELL_SECONDS = 10.0, 0.5
 LONGEST_SECONDS = 1e9
 
 
@@ -37,6 +37,7 @@ class Display:
         bar = shown and self._console.is_terminal and not self._console.is_dumb_terminal
         self._bar = Progress(*columns, console=self._console, disable=not bar, refresh_per_second=2)
         self._task = self._bar.add_task("starting", total=total, completed=step)
+        self._cell: Any = None  # a notebook's bar; rich's own would need ipywidgets
 
     def __enter__(self) -> "Display":
         if not self._bar.disable:
@@ -60,6 +61,20 @@ class Display:
         score = "none yet" if line["score"] is None else f"{line['score']:.4g}"
         text = f"step {step:,}  score {score}  {speed:,.0f} steps/s  {left} left"
         self._bar.update(self._task, completed=step, description=text)
-        if self._bar.disable and (last or now - self._printed >= LINE_SECONDS):
+        if self._shown and self._console.is_jupyter:
+            if last or now - self._printed >= CELL_SECONDS:
+                self._printed = now
+                self._show_in_cell(step, text)
+        elif self._bar.disable and (last or now - self._printed >= LINE_SECONDS):
             self._printed = now
             self.say(text)
+
+    def _show_in_cell(self, step: int, text: str) -> None:
+        from IPython.display import display
+
+        bar = f'<progress value="{step}" max="{self._total}"></progress> {text}'
+        content = {"text/html": bar, "text/plain": text}
+        if self._cell:
+            self._cell.update(content, raw=True)
+        else:
+            self._cell = display(content, raw=True, display_id=True)
