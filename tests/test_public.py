@@ -65,7 +65,7 @@ KEYS = {
     "separate_critic normalize_inputs shift differences start_at_zero",
     "learn": "gamma rollout_steps entropy policy_weight value_weight normalize_values clip_rewards "
     "life_loss anneal average central_critic curiosity",
-    "optim": "name lr muon_scale weight_decay max_grad_norm chunk",
+    "optim": "name lr muon_scale max_grad_norm chunk",
     "ppo": "epochs minibatch gae_lambda clip value_clip target_kl critic_target "
     "normalize_advantages",
     "reinforce": "normalize baseline max_kl max_halvings",

@@ -133,8 +133,6 @@ class OptimSettings(Section):
     """Learning rate."""
     muon_scale: Weight = 15.0
     """Muon's learning rate as a multiple of `lr`."""
-    weight_decay: Weight = 0.0
-    """Share of Muon's weights that a step removes, as a multiple of its learning rate."""
     max_grad_norm: Weight = 0.5
     """Limit on the global norm of the gradient; 0 turns it off."""
     chunk: Count = 256

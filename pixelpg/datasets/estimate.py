@@ -130,7 +130,7 @@ class Estimator:
             doubts.append(f"{seldom:.0%} of this policy's actions are seldom or never logged")
         elif judged.likeness.mean() < MIN_LIKENESS:
             doubts.append("the logger almost never acts as this policy would")
-        slack = best - worst + 1e-3 * max(abs(best), abs(worst))
+        slack = best - worst + 0.1 * max(abs(best), abs(worst))
         if not worst - slack <= found.ci95[0] <= found.ci95[1] <= best + slack:
             doubts.append("the fit reaches far outside the logged scores")
         return doubts

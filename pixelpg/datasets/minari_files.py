@@ -131,9 +131,9 @@ class MinariWriter:
             "minari_version": require_minari().__version__,
             "pixelpg": origin.model_dump(exclude={"actions"}),
         }
-        with writing(folder):
+        with writing(folder):  # Minari joins a relative path to itself when it measures the files
             self._storage = MinariStorage.new(
-                folder / "data", *self._spaces.values(), jpeg_encoding=False
+                folder.absolute() / "data", *self._spaces.values(), jpeg_encoding=False
             )
             self._storage.update_metadata(metadata)
 

@@ -106,4 +106,4 @@ class Optimiser:
             return [RmsProp(self.parameters, lr)]
         matrices = policy.hidden_matrices() if settings.name == "muon" else []
         others = [p for p in self.parameters if not any(p is matrix for matrix in matrices)]
-        return [Adam(others, lr), Muon(matrices, lr, settings.muon_scale, settings.weight_decay)]
+        return [Adam(others, lr), Muon(matrices, lr, settings.muon_scale)]

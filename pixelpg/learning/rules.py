@@ -38,10 +38,8 @@ class Muon:
     MOMENTUM = 0.9
     BLOCK = 64  # rows orthogonalised together: a fraction of the work, and it learns as well
 
-    def __init__(
-        self, parameters: Sequence[nn.Parameter], lr: Tensor, scale: float, decay: float = 0.0
-    ) -> None:
-        self._parameters, self._lr, self._scale, self._decay = parameters, lr, scale, decay
+    def __init__(self, parameters: Sequence[nn.Parameter], lr: Tensor, scale: float) -> None:
+        self._parameters, self._lr, self._scale = parameters, lr, scale
         self.tensors = [torch.zeros_like(parameter) for parameter in parameters]
 
     def step(self) -> None:
@@ -52,8 +50,6 @@ class Muon:
             ahead = parameter.grad.lerp(momentum, self.MOMENTUM)
             blocks = len(ahead) // self.BLOCK if len(ahead) % self.BLOCK == 0 else 1
             step = orthogonalize(ahead.reshape(blocks, len(ahead) // blocks, -1))
-            if self._decay:
-                parameter.mul_(1 + self._decay * rate)
             parameter.addcmul_(step.reshape(parameter.shape), rate)
 
 

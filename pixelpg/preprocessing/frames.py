@@ -76,6 +76,8 @@ def _vector(spec: Vector, array: np.ndarray) -> np.ndarray:
 def _picture(spec: Picture, source: np.ndarray) -> np.ndarray:
     axis = spec.height_axis
     picture = np.moveaxis(source, (axis, axis + 1), (0, 1)) if axis else source
+    if picture.dtype == np.uint8 and picture.shape[2:] == (3,) and _is_transposed(picture):
+        picture = cv2.transpose(picture.swapaxes(0, 1))  # far faster than the copy in `resize`
     if spec.crop:
         top, bottom, left, right = spec.crop
         picture = picture[top:bottom, left:right]
@@ -92,6 +94,11 @@ def _picture(spec: Picture, source: np.ndarray) -> np.ndarray:
         for start in range(0, picture.shape[2], 4)
     ]
     return np.concatenate([part.reshape(*spec.size, -1) for part in parts], axis=2)
+
+
+def _is_transposed(picture: np.ndarray) -> bool:
+    """As the screens of games that draw with pygame are."""
+    return picture.swapaxes(0, 1).flags.c_contiguous and not picture.flags.c_contiguous
 
 
 def _to_byte_range(spec: Picture, picture: np.ndarray) -> np.ndarray:

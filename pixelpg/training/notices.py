@@ -94,7 +94,7 @@ def _unused_by_team(plan: "Plan", name: str) -> Unused:
         yield True, keys, reason
     yield learner.whole_episodes, "learn.rollout_steps", f"{config.algo} plays whole episodes"
     muon = settings.optim.name == "muon"
-    yield not muon, "optim.muon_scale optim.weight_decay", "the optimiser isn't muon"
+    yield not muon, "optim.muon_scale", "the optimiser isn't muon"
     critic = settings.model.separate_critic
     yield not critic, "learn.central_critic", "it needs model.separate_critic=true"
     if own.load:

@@ -88,3 +88,9 @@ def test_what_cannot_be_read_is_refused(corners, cockpit, root, monkeypatch):
     refused(corners, "If you trust it")
     monkeypatch.setitem(sys.modules, "minari", None)
     refused(corners, "'minari' extra")
+
+
+def test_a_relative_folder_can_be_written(corners, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pixelpg.collect(corners, "logs", episodes=2, format="minari", trust=True)
+    assert pixelpg.evaluate(corners, dataset="logs").episodes == 2

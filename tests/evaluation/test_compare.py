@@ -117,3 +117,13 @@ def test_a_plot_marks_random_play_and_draws_any_metric(cli, runs, tmp_path):
     assert "episodes" in out.read_text() and "random play" not in out.read_text()
     code, _, err = cli("plot", run, "--y", "episods", "--out", out)
     assert code == 2 and "Did you mean 'episodes'" in err
+
+
+def test_a_label_names_every_setting_that_differs_or_else_a_run(cli, runs):
+    plain = runs("plain", [1])
+    three = runs("three", [2], optim={"lr": 0.5}, ppo={"epochs": 9}, frames={"stack": 3})
+    labels = [group["label"] for group in compared(cli, *plain, *three)["groups"]]
+    assert "ppo frames.stack=3 optim.lr=0.5 ppo.epochs=9" in labels
+    more = runs("more", [3], steps=7, env={"count": 3})
+    labels = [group["label"] for group in compared(cli, *plain, *three, *more)["groups"]]
+    assert f"ppo as in {more[0]}" in labels

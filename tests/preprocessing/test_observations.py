@@ -29,6 +29,7 @@ def byte_space(shape):
         pytest.param(COLOURS, id="channels last"),
         pytest.param(COLOURS.transpose(2, 0, 1).copy(), id="channels first"),
         pytest.param(COLOURS[None], id="a stack of one"),
+        pytest.param(COLOURS.swapaxes(0, 1).copy().swapaxes(0, 1), id="as pygame gives it"),
         pytest.param(np.asfortranarray(COLOURS), id="column-major"),
         pytest.param(COLOURS[::-1].copy()[::-1], id="negative strides"),
         pytest.param(COLOURS.repeat(3, 0).repeat(5, 1), id="large and oblong"),

@@ -37,7 +37,7 @@ OTHER_VALUES = {
     **{"learn.gamma": 0.5, "learn.rollout_steps": 5, "learn.entropy": 0.5, "learn.anneal": 0.5},
     **{"learn.policy_weight": 0.3, "learn.value_weight": 0.3, "learn.average": 1000},
     **{"learn.curiosity": 0.5, "optim.name": "rmsprop", "optim.lr": 0.02, "optim.muon_scale": 3},
-    **{"optim.weight_decay": 0.5, "optim.max_grad_norm": 1e-9, "ppo.epochs": 1},
+    **{"optim.max_grad_norm": 1e-9, "ppo.epochs": 1},
     **{"ppo.minibatch": 4, "ppo.gae_lambda": 0.3, "ppo.clip": 1e-6, "ppo.value_clip": 1e-6},
     **{"ppo.target_kl": 1e-12, "ppo.critic_target": "td", "reinforce.normalize": "none"},
     **{"reinforce.max_kl": 1e-12, "reinforce.max_halvings": 0, "dqn.replay": 1, "dqn.batch": 4},
