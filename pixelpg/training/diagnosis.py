@@ -63,7 +63,8 @@ def diagnose(
 ) -> Diagnosis:
     """`scores` are those of the last episodes, and `blank` says that no pixel ever varied."""
     if not scores:
-        return Diagnosis("It can't be compared with random play.", BLANK if blank else NO_EPISODE)
+        cause = BLANK if blank else TOO_SHORT if baseline else NO_EPISODE
+        return Diagnosis("No episode ended, so it can't be compared with random play.", cause)
     returns = [line["episode_return"] for line in lines if "episode_return" in line]
     against = "random play's"
     if baseline is None:  # the first episodes were all but random

@@ -21,7 +21,6 @@ from pixelpg.training.demos import imitate_first, keep_rehearsing, open_demos
 from pixelpg.training.hook_calls import consult
 from pixelpg.training.job import Interrupted, Job, Run
 from pixelpg.training.launch.signals import stop_requests
-from pixelpg.training.launch.watchdog import interrupting_stalls
 from pixelpg.training.plan import Plan, has_pictures, make_plan
 from pixelpg.training.progress import Display
 from pixelpg.training.resuming import reopen
@@ -66,13 +65,12 @@ def run_job(job: Job, ranks: Ranks) -> Run:
             log.warning(note)
         stopped = False  # by the hook
         try:
-            with interrupting_stalls(plan.config.env.timeout):
-                for line in trainer.updates(stop_asked):
-                    writer.after_update(line)
-                    stopped = job.hook is not None and consult(job.hook, trainer, line)
-                    display.update(line, trainer.finished or stopped)
-                    if stopped:
-                        break
+            for line in trainer.updates(stop_asked):
+                writer.after_update(line)
+                stopped = job.hook is not None and consult(job.hook, trainer, line)
+                display.update(line, trainer.finished or stopped)
+                if stopped:
+                    break
             writer.save()
         except Exception:
             display.say(f"{folder.path} can be resumed from step {writer.saved_step:,}.")
