@@ -1,11 +1,12 @@
 """Measure pixelpg beside Stable-Baselines3 on the CPU: python tools/benchmarks/atari.py [PART...]
 
 Each part adds its results to data/benchmark.json. With no part, all of them run, which takes
-about an hour and a half on two cores. Leave the machine otherwise idle.
+about four hours on two cores. Leave the machine otherwise idle.
 """
 
 import argparse
 import json
+import math
 import sys
 import tempfile
 import time
@@ -16,11 +17,21 @@ from typing import Any
 
 from chart import draw
 from limits import emulator_megabytes, gradient_costs, machine_limit
-from measure import ROOT, Measured, describe_machine, run_peer, run_pixelpg
+from measure import (
+    FIRST_FRESH_SEED,
+    ROOT,
+    Measured,
+    describe_machine,
+    evaluate,
+    run_peer,
+    run_pixelpg,
+)
 
 RESULTS = ROOT / "data" / "benchmark.json"
 PONG, GOAL, PEER, CPU = "PongNoFrameskip-v4", 18, "stable-baselines3", ("--device", "cpu")
-STICKY_PONG, STICKY_GOAL = "ALE/Pong-v5", 12
+STICKY_PONG, STICKY_GOAL = "ALE/Pong-v5", 18
+ATARI_5 = {"BattleZone": 0.3820, "DoubleDunk": 0.0679, "NameThisGame": 0.3108}
+ATARI_5 |= {"Phoenix": 0.1241, "Qbert": 0.0805}
 
 # From the training logs in DLR-RM/rl-trained-agents: one run each, on a 10M-step schedule.
 PEER_STEPS_TO_GOAL = 2_014_868
@@ -52,27 +63,52 @@ def identical(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, A
 
 
 def pong(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
-    """Whole-process time to 18 with the defaults. A seed that doesn't arrive counts as endless."""
+    """Whole-process time to 18 with the defaults, and the peer's speed just after each run. A seed
+    is drawn once and never dropped, and one that doesn't arrive counts as endless."""
     runs = saved.get("pong", {}).get("runs", {})
-    for seed in options.seeds:
-        out = options.keep and options.keep / f"pong-{seed}"
-        run = run_pixelpg(PONG, "--stop-at", GOAL, "--seed", seed, *CPU, out=out)
-        last = run.lines[-1]
-        runs[str(seed)] = {
-            "arrived": last["score"] >= GOAL,
-            "steps": last["step"],
-            "seconds": round(run.seconds),
-            "curve": run.curve(50),
-        }
+    for seed in (seed for seed in options.seeds if str(seed) not in runs):
+        with tempfile.TemporaryDirectory() as scratch:
+            out = (options.keep or Path(scratch)) / f"pong-{seed}"
+            run = run_pixelpg(PONG, "--stop-at", GOAL, "--seed", seed, *CPU, out=out)
+            runs[str(seed)] = {
+                "arrived": run.lines[-1]["score"] >= GOAL,
+                "steps": run.lines[-1]["step"],
+                "seconds": round(run.seconds),
+                "peer_steps_per_second": round(run_peer(PEER, PONG, steps=4000).steps_per_second),
+                "evaluation": evaluate(out, 5),
+                "commit": describe_machine()["commit"],
+                "curve": run.curve(50),
+            }
         save("pong", {"runs": runs})  # each takes minutes, so an interruption mustn't lose it
-    times = [run["seconds"] if run["arrived"] else sys.maxsize for run in runs.values()]
-    result = {"median_seconds": median(times), "failures": times.count(sys.maxsize), "runs": runs}
-    if "identical" in saved:
-        peer = PEER_STEPS_TO_GOAL / saved["identical"][PEER]["steps_per_second"]
-        result["peer_seconds"] = round(peer)
-        result["peer_seconds_method"] = "its published step count over its speed measured here"
-        result["times_sooner"] = round(peer / median(times), 1)
-    return result
+    each = list(runs.values())
+    times = [run["seconds"] if run["arrived"] else sys.maxsize for run in each]
+    peers = [PEER_STEPS_TO_GOAL / run["peer_steps_per_second"] for run in each]
+    sooner = sorted(round(peer / ours, 1) for peer, ours in zip(peers, times, strict=True))
+    return {
+        "median_seconds": median(times),
+        "failures": times.count(sys.maxsize),
+        "peer_seconds": round(median(peers)),
+        "peer_seconds_method": "its published step count over its speed measured here",
+        "times_sooner": median(sooner),
+        "times_sooner_range": [sooner[0], sooner[-1]],
+        "runs": runs,
+    }
+
+
+def atari5(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
+    """Five games with sticky actions that predict the median of 57 (Aitchison et al. 2023)."""
+    from pixelpg.config.settings import EnvSettings
+    from pixelpg.envs.factory import EnvFactory
+    from pixelpg.evaluation.references import reference_for
+
+    result, exponent = {}, 0.0
+    for game, weight in ATARI_5.items():
+        env = f"ALE/{game}-v5"
+        run = run_pixelpg(env, "--seed", options.seeds[0], "--device", options.device)
+        result[game] = mean_of_last_episodes(run.lines, 100)
+        percent = 100 * reference_for(EnvFactory(EnvSettings(id=env))).normalize(result[game])
+        exponent += weight * math.log10(1 + max(percent, 0))
+    return {"score": round(10**exponent - 1, 1), "games": result}
 
 
 def scores(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
@@ -167,7 +203,8 @@ def mean_of_last_episodes(lines: list[dict[str, Any]], count: int) -> float:
 
 
 PARTS = {
-    part.__name__: part for part in (identical, pong, scores, recipe, memory, workers, slingshot)
+    part.__name__: part
+    for part in (identical, pong, atari5, scores, recipe, memory, workers, slingshot)
 }
 
 
@@ -185,10 +222,12 @@ def save(part: str, result: dict[str, Any]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} or chart")
-    parser.add_argument("--seeds", type=int, nargs="*", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--seeds", type=int, nargs="*", default=range(1000, 1010))
     parser.add_argument("--rounds", type=int, default=3, help="turns of each timing")
     parser.add_argument("--games", nargs="+", default=[*PEER_SCORES, STICKY_PONG])
-    parser.add_argument("--device", default="cpu", help="for `scores`; the rest is on the CPU")
+    parser.add_argument(
+        "--device", default="cpu", help="for `scores` and `atari5`; the rest is on the CPU"
+    )
     parser.add_argument(
         "--threads", type=int, default=0, help="run `scores` side by side, on this many each"
     )
@@ -197,6 +236,8 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.parts) - {*PARTS, "chart"}:
         parser.error(f"no such part: {', '.join(unknown)}")
+    if min(options.seeds) < FIRST_FRESH_SEED:
+        parser.error(f"seeds under {FIRST_FRESH_SEED} are for tuning, and are never reported")
 
     for name in (part for part in options.parts or PARTS if part != "chart"):
         start = time.monotonic()

@@ -1,6 +1,7 @@
 """The README's picture: Pong's score against wall-clock time."""
 
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,10 @@ OURS, THEIRS = "#1769aa", "#c2571a"
 
 
 def draw(results: dict[str, Any], path: Path) -> None:
-    pong, speed = results["pong"], results["identical"]["stable-baselines3"]["steps_per_second"]
+    pong, speed = (
+        results["pong"],
+        median(run["peer_steps_per_second"] for run in results["pong"]["runs"].values()),
+    )
     figure = Figure(figsize=(8, 3.6), dpi=110, layout="constrained")
     axes = figure.add_subplot()
     for index, run in enumerate(pong["runs"].values()):
