@@ -1,4 +1,5 @@
 import os
+import signal
 
 # Tests run side by side, one on each core. Child processes inherit these.
 os.environ["OMP_NUM_THREADS"] = "1"
@@ -12,6 +13,7 @@ pytest_plugins = ["tests.saved_runs"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell ignores it for background jobs
 
 
 @pytest.fixture(scope="session", autouse=True)

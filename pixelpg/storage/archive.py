@@ -26,7 +26,8 @@ class Damaged(InputError):
 
 def save_archive(path: Path, kind: str, tree: State) -> None:
     packed, arrays = split_tree(tree)
-    header = {"format": kind, "version": VERSIONS[kind], "sha256": _checksum(packed, arrays)}
+    checksum = _checksum(VERSIONS[kind], packed, arrays)
+    header = {"format": kind, "version": VERSIONS[kind], "sha256": checksum}
     metadata = {"pixelpg": json.dumps(header | {"tree": packed})}
     with replacing(path) as draft:
         try:  # straight to the file: making the bytes first would need a replay's memory thrice
@@ -50,7 +51,7 @@ def load_archive(path: Path, kind: str | None = None) -> State:
             if kind not in (None, header["format"]):
                 raise ValueError(f"it is a {header['format']}, not a {kind}")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        if _checksum(header["tree"], arrays) != header["sha256"]:
+        if _checksum(header["version"], header["tree"], arrays) != header["sha256"]:
             raise ValueError("its checksum is wrong")
         return join_tree(header["tree"], arrays)
     except InputError:
@@ -108,8 +109,9 @@ def join_tree(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     return {key: join_tree(item, arrays) for key, item in value.items()}
 
 
-def _checksum(packed: Any, arrays: dict[str, np.ndarray]) -> str:
-    digest = hashlib.sha256(json.dumps(packed).encode())
+def _checksum(version: int, packed: Any, arrays: dict[str, np.ndarray]) -> str:
+    covered = [version, packed] if version >= 3 else packed  # earlier ones left the version out
+    digest = hashlib.sha256(json.dumps(covered).encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name}{array.dtype}{array.shape}".encode())
         digest.update(array.reshape(-1).view(np.uint8).data)
