@@ -25,7 +25,8 @@ def describe_start(plan: Plan) -> str:
 def conclude(trainer: Trainer, folder: RunFolder) -> tuple[float | None, str]:
     """Random play's score, and how the run did against it."""
     baseline = read_baseline(folder)
-    if len(trainer.policies) > 1:  # teams may be rivals, whose mean score says nothing
+    # Rival teams' mean score says nothing, and a run that only imitated hasn't played.
+    if len(trainer.policies) > 1 or not trainer.stats.step:
         return baseline and baseline.score, ""
     scores = [recent[0] for recent in trainer.stats.recent]
     verdict, cause = diagnose(folder.read_metrics(), scores, baseline, _saw_nothing(trainer))

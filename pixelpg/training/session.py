@@ -116,6 +116,8 @@ def _build(
 
 def _introduce(trainer: Trainer, folder: RunFolder, exact: bool | None) -> str:
     config, step = trainer.plan.config, trainer.stats.step
+    if not config.steps and exact is None:
+        return "It has only imitated, so it has no score until it is evaluated."
     if trainer.finished:
         return f"{folder.path} has finished, at step {step:,}. To train on, give more --steps."
     if exact is not None:
