@@ -203,6 +203,9 @@ def pack(value: Any, name: str) -> bytes:
 def unpack(packed: bytes) -> Any:
     try:
         value, specs = cloudpickle.loads(packed)
+        for spec in specs.values():  # imported later, it would warn as it registers the id again
+            if isinstance(spec.entry_point, str):
+                importlib.import_module(spec.entry_point.partition(":")[0])
     except Exception as error:
         raise InputError(
             f"the environment can't be rebuilt in another process: {error!r}. Give its import "

@@ -1,6 +1,7 @@
 """How an environment is named, where it runs, and what the settings wrap it in."""
 
 import os
+import subprocess
 import sys
 import time
 from contextlib import closing
@@ -14,7 +15,7 @@ from gymnasium.vector import AutoresetMode
 import pixelpg
 from pixelpg.config.settings import EnvSettings
 from pixelpg.envs.backends import choose_backend, open_envs
-from pixelpg.envs.factory import EnvFactory
+from pixelpg.envs.factory import EnvFactory, pack
 from pixelpg.envs.runner import EpisodeRules
 from pixelpg.specs import SOLO
 from pixelpg.training.plan import make_plan
@@ -119,3 +120,12 @@ def test_a_ready_made_vector_environment_can_be_seen_through_its_rendering(mode,
 def test_from_pixels_is_refused_where_nothing_renders():
     with pytest.raises(pixelpg.InputError, match="render"):
         factory("tests.envs.tasks:Recall", from_pixels=True).make()
+
+
+def test_a_child_process_makes_a_registered_game_without_a_warning():
+    pong = factory("PongNoFrameskip-v4")
+    assert pong.atari
+    code = "import sys; from pixelpg.envs.factory import *; unpack(sys.stdin.buffer.read()).make()"
+    packed = pack(pong, pong.settings.id)
+    done = subprocess.run([sys.executable, "-c", code], input=packed, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
