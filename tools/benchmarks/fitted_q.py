@@ -19,14 +19,18 @@ from pixelpg.datasets.collect import collect
 from pixelpg.storage.runs import CONFIG, METRICS, POLICY, RunFolder
 
 
+def spread_out(paths: list[Path], count: int) -> list[Path]:
+    return [paths[index] for index in np.linspace(0, len(paths) - 1, count).round().astype(int)]
+
+
 def thinned(run: Path, out: Path, count: int) -> list[Path]:
     """A copy of the run with so many of its checkpoints, the untrained one aside."""
     trained = RunFolder(run).checkpoints()[1:]
     (out / "checkpoints").mkdir(parents=True)
     for name in (CONFIG, METRICS, POLICY):
         shutil.copy(run / name, out)
-    for index in np.linspace(0, len(trained) - 1, count).round().astype(int):
-        shutil.copy(trained[index], out / "checkpoints")
+    for path in spread_out(trained, count):
+        shutil.copy(path, out / "checkpoints")
     return RunFolder(out).checkpoints()
 
 
@@ -34,7 +38,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("run", type=Path)
     parser.add_argument("out", type=Path, help="a new folder for the logs")
-    parser.add_argument("--checkpoints", type=int, default=6)
+    parser.add_argument("--checkpoints", type=int, default=6, help="how many are ranked")
+    parser.add_argument("--loggers", type=int, help="how many of those log; by default all")
     parser.add_argument("--logged", type=int, default=30, help="episodes from each checkpoint")
     parser.add_argument("--played", type=int, default=100, help="episodes for each true score")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1000], help="one for each dataset")
@@ -47,7 +52,7 @@ def main() -> None:
     print("true scores", truth.round(2))
     for seed in options.seeds:
         logs, steps = options.out / f"logs-{seed}", 0
-        for index, path in enumerate(checkpoints):
+        for index, path in enumerate(spread_out(checkpoints, options.loggers or len(checkpoints))):
             asked = {"episodes": options.logged, "seed": 100 * seed + index, "trust": True}
             steps += sum(each.length for each in collect(path, logs / str(index), **asked))
         start = time.monotonic()
