@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from pixelpg.errors import InputError, suggest
+from pixelpg.given import OBJECTS
 from pixelpg.guests import Guest, our_folder
 
 
@@ -36,6 +37,9 @@ def import_reference(reference: str) -> tuple[ModuleType, str]:
 
 
 def load_reference(reference: str) -> Any:
+    """What the reference names: the object that was given under that name, or else an import."""
+    if reference in OBJECTS:
+        return OBJECTS[reference]
     module, name = import_reference(reference)
     if not hasattr(module, name):
         raise InputError(f"{reference}: the module has no {name!r}.{suggest(name, dir(module))}")

@@ -29,9 +29,21 @@ def test_the_notebook_shows_its_progress_report_plot_and_film(tmp_path):
         assert words in output
 
 
-def test_weights_and_biases_captures_the_metrics_from_tensorboard(tmp_path):
-    private = {f"WANDB_{name}DIR": str(tmp_path) for name in ("", "CACHE_", "CONFIG_", "DATA_")}
+def tracked(script, folder):
+    """What Weights & Biases logs of the script."""
+    private = {f"WANDB_{name}DIR": str(folder) for name in ("", "CACHE_", "CONFIG_", "DATA_")}
     settings = os.environ | private | {"WANDB_ERROR_REPORTING": "false"}
-    subprocess.run([sys.executable, "-c", SYNCED], cwd=tmp_path, env=settings, check=True)
-    (log,) = tmp_path.glob("wandb/offline-run-*/*.wandb")
-    assert b"explained_variance" in log.read_bytes()
+    subprocess.run([sys.executable, *script], cwd=folder, env=settings, check=True)
+    (log,) = folder.glob("wandb/offline-run-*/*.wandb")
+    return log.read_bytes()
+
+
+def test_weights_and_biases_captures_the_metrics_from_tensorboard(tmp_path):
+    assert b"explained_variance" in tracked(["-c", SYNCED], tmp_path)
+
+
+def test_the_whole_job_in_one_script_runs_as_it_stands(tmp_path):
+    log = tracked([EXAMPLES / "catch.py"], tmp_path)
+    assert b"info/gap" in log and b"shaped_score" in log
+    assert len(list(tmp_path.glob("runs/*/policy.safetensors"))) == 2
+    assert (tmp_path / "catch.gif").read_bytes().startswith(b"GIF")

@@ -5,12 +5,16 @@ import pickle
 
 import numpy as np
 import pytest
+from gymnasium.wrappers import TransformReward
 from PIL import Image
+from torch import nn
 
 import pixelpg
+from pixelpg.algorithms.ppo import Ppo
 from pixelpg.from_python import reworded
+from pixelpg.storage.runs import RunFolder
 from tests.algorithms.team_games import Signal
-from tests.toy_games import Cockpit, Corners, corner
+from tests.toy_games import SMALL, Cockpit, Corners, corner
 
 
 def test_each_function_gives_what_its_command_does(corners, cli, tmp_path):
@@ -48,6 +52,30 @@ def test_predictions_follow_the_stack_and_memory_as_actions_do(cockpit, teams):
     predictions = pixelpg.load(teams).predict(seen)
     for name, action in pixelpg.load(teams).act(seen, greedy=True).items():
         assert np.array_equal(predictions[name].action, action)
+
+
+@pytest.mark.parametrize("where", [{}, {"env.backend": "process"}, {"workers": 2}], ids=str)
+def test_lambdas_and_local_classes_serve_as_wrappers_encoder_and_learner(where, tmp_path):
+    class Learner(Ppo):
+        pass
+
+    def encoder(shape):
+        return nn.Sequential(nn.Flatten(), nn.Linear(np.prod(shape), 7))
+
+    shaping = [
+        lambda env: TransformReward(env, lambda reward: 1.0),
+        lambda env: TransformReward(env, lambda reward: 5 * reward),
+    ]
+    config = SMALL | {"env.count": 2, "env.wrappers": shaping, "model.encoder": encoder} | where
+    del config["model.width"]
+    run = pixelpg.train(Corners, Learner, config=config, steps=64, out=tmp_path / "first")
+    run = pixelpg.resume(run, steps=128)
+    tuned = pixelpg.train(start_from=run, steps=64, out=tmp_path / "tuned")
+    for each in (run, tuned):
+        last = RunFolder(each).read_metrics()[-1]
+        assert last["shaped_score"] == 10 and last["score"] <= 1
+        assert pixelpg.evaluate(each, episodes=2).mean <= 1
+        assert pixelpg.load(each).act(corner(0)) in range(4)
 
 
 def test_errors_and_notices_name_arguments(corners, cli, tmp_path, caplog):

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from pixelpg.errors import InputError, suggest
-from pixelpg.imports import import_reference, names_code
+from pixelpg.imports import load_reference, names_code
 
 if TYPE_CHECKING:
     from pixelpg.learning.learner import Learner
@@ -26,9 +26,7 @@ def find_learner(algo: str, given: Any = None) -> "type[Learner]":
                 f"algo should be {', '.join(LEARNERS)} or path/file.py:Learner, not "
                 f"{algo!r}.{suggest(algo, LEARNERS)}"
             )
-        module, name = import_reference(LEARNERS.get(algo, algo))
-        if (given := getattr(module, name, None)) is None:
-            raise InputError(f"{algo}: the module has no {name!r}.{suggest(name, dir(module))}")
+        given = load_reference(LEARNERS.get(algo, algo))
     if Learner not in getattr(given, "__mro__", ()):
         raise InputError(f"{algo} isn't a learner. Give a subclass of pixelpg.parts.Learner.")
     if missing := sorted(getattr(given, "__abstractmethods__", ())):

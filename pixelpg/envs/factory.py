@@ -21,6 +21,7 @@ from pixelpg.envs.layers import wrap
 from pixelpg.envs.scoring import keep_score
 from pixelpg.errors import EnvFault, InputError, PixelpgError, RunError, require, suggest
 from pixelpg.games.traffic import TRAFFIC, TrafficEnv
+from pixelpg.given import OBJECTS, Given, wrapper_names
 from pixelpg.guests import Guest
 from pixelpg.imports import import_reference, names_code
 
@@ -49,6 +50,8 @@ class EnvFactory:
         self.settings = settings
         self.given = None if isinstance(given, str | os.PathLike) else given
         self.single = self.given is not None and not callable(self.given)
+        names = wrapper_names(settings.wrappers)  # held, so that they follow it to other processes
+        self._wrappers = Given({name: OBJECTS[name] for name in names if name in OBJECTS})
 
     @property
     def atari(self) -> dict[str, Any] | None:

@@ -9,7 +9,7 @@ from torch.backends.cpu import get_cpu_capability
 
 from pixelpg.config.settings import ModelSettings
 from pixelpg.errors import InputError, suggest
-from pixelpg.imports import import_reference, names_code
+from pixelpg.imports import load_reference, names_code
 from pixelpg.nets.resnet import ResNet18
 
 Shape = tuple[int, int, int]  # channels, height, width
@@ -102,11 +102,7 @@ ENCODERS: dict[str, Callable[..., nn.Module]] = {
 def make_encoder(settings: ModelSettings, shape: Shape) -> tuple[nn.Module, int]:
     """The encoder that the settings name, and how many features it gives."""
     name = settings.encoder
-    if names_code(name):
-        module, attribute = import_reference(name)
-        maker = getattr(module, attribute, None)
-    else:
-        maker = ENCODERS.get(name.lower())
+    maker = load_reference(name) if names_code(name) else ENCODERS.get(name.lower())
     if maker is None:
         raise InputError(
             f"unknown encoder {name!r}.{suggest(name, ENCODERS)} Use one of {', '.join(ENCODERS)}, "
