@@ -37,3 +37,26 @@ def test_a_scale_that_may_be_another_gets_one_notice(floats, caplog):
     for _ in range(2):
         agent.act(corner(1) / 127.5 - 1)
     assert caplog.text.count("Scale it as it was in training") == 1
+
+
+def test_a_game_or_logs_on_another_scale_are_refused(floats, tmp_path):
+    with pytest.raises(pixelpg.InputError, match=r"uint8 .* float32 from 0 to 1"):
+        pixelpg.evaluate(floats, env=Corners)
+    np.savez(tmp_path / "0.npz", observations=np.float32([corner(0)]), actions=[0], rewards=[1])
+    with pytest.raises(pixelpg.InputError, match=r"to 250, but .* float32 from 0 to 1"):
+        pixelpg.evaluate(floats, dataset=tmp_path)
+
+
+class DeepCorners(FloatCorners):
+    observation_space = spaces.Box(0, np.tile(np.float32([1, 1, 1, 900]), (24, 32, 1)))
+
+    def _deal(self):
+        colour = super()._deal()
+        return np.dstack([colour, 900 * colour[..., 0]])
+
+
+def test_depth_beside_colour_is_no_other_scale(train, caplog):
+    run = train(DeepCorners, 128)
+    assert pixelpg.load(run).act(DeepCorners().reset(seed=0)[0]) in range(4)
+    assert pixelpg.evaluate(run, env=DeepCorners, episodes=2).mean <= 1
+    assert "Scale it" not in caplog.text

@@ -28,7 +28,7 @@ class Dqn(parts.Learner):
         reasons = {"learn.entropy learn.policy_weight learn.value_weight": "its one loss is on Q"}
         if not settings.dqn.target_every:
             reasons["dqn.double"] = "dqn.target_every is 0"
-        if settings.dqn.warmup > steps:
+        if 0 < steps < settings.dqn.warmup:
             reasons["dqn optim"] = "the run ends before dqn.warmup, and so learns nothing"
         return reasons
 

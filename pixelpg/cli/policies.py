@@ -139,9 +139,9 @@ def export(
     exported = write_model(run, out, trust)
     _wrote(exported.path, f", checked against the agent (largest gap {exported.gap:.1g})")
     for name, kind in exported.inputs.items():
-        print(f"  input   {name}: {kind}")
+        print(f"  input   {printable(name)}: {kind}")
     for name in exported.outputs:
-        print(f"  output  {name}")
+        print(f"  output  {printable(name)}")
 
 
 def _stdout_reserved() -> contextlib.AbstractContextManager[object]:

@@ -17,23 +17,25 @@ GOOD_ENOUGH, SHARPNESS = 0.85, 4  # of the way from the worst return to the best
 MEMORY_STEPS = 32  # a window learns from so many rows, after as many that only fill the memory
 
 
-def episode_weights(returns: np.ndarray) -> np.ndarray:
+def episode_weights(returns: np.ndarray, random_score: float = 0) -> np.ndarray:
     """1 for episodes near the best tenth, falling steeply to 0 for the worst.
 
-    The worst lies at least as far below the best as 0 is from it. So among good episodes alone,
-    small differences of luck count for little.
+    The worst lies at least as far below the best as random play is from it. So among good episodes
+    alone, small differences of luck count for little.
     """
     best = np.sort(returns)[-math.ceil(len(returns) / 10) :].mean()
-    reach = max(best - returns.min(), abs(best)) or 1
+    reach = max(best - returns.min(), abs(best - random_score)) or 1
     return ((1 - (best - returns) / reach) / GOOD_ENOUGH).clip(0, 1) ** SHARPNESS
 
 
 class Demonstrations:
     """Windows of steps. Without memory each is one step."""
 
-    def __init__(self, logs: Logs, learn: LearnSettings, carry_size: int) -> None:
+    def __init__(
+        self, logs: Logs, learn: LearnSettings, carry_size: int, random_score: float
+    ) -> None:
         self.logs, self._carry_size = logs, carry_size
-        self.episode_weights = episode_weights(logs.returns)
+        self.episode_weights = episode_weights(logs.returns, random_score)
         self.action = logs.actions.flat(logs.steps.action)
         episode = np.arange(len(logs.lengths)).repeat(logs.lengths)
         chosen = self.action[:, : logs.actions.choices, None].astype(int)

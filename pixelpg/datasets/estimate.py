@@ -8,7 +8,7 @@ import numpy as np
 from pixelpg.datasets.logs import Logs
 from pixelpg.datasets.replay import CHUNK, replay
 from pixelpg.errors import InputError
-from pixelpg.maths import fitted_q, importance
+from pixelpg.maths import coverage, fitted_q, importance
 from pixelpg.nets.policy import Policy
 from pixelpg.storage.outputs import progress
 
@@ -16,7 +16,6 @@ MIN_EFFECTIVE_EPISODES = 20
 MEAN_WEIGHT_RANGE = 0.67, 1.5
 MAX_UNCOVERED = 0.01
 MIN_FITTED_EPISODES, MIN_FEATURES, MIN_LIKENESS, MAX_SELDOM = 10, 8, 0.05, 0.1
-SELDOM = 0.1  # an option is logged under this share of the times that the policy would take it
 FIX = "Log more episodes, or log a policy more like this one."
 
 
@@ -37,6 +36,7 @@ class Estimator:
         self._logs, self._greedy = logs, greedy
         self._continuous = logs.team.actions.dimensions > 0
         self._components: np.ndarray | None = None
+        self._logger: np.ndarray | None = None  # its chance of each option, as fitted
         if greedy and self._continuous:
             raise InputError(
                 "no logged action matches a greedy continuous one, so it has no estimate. "
@@ -127,7 +127,9 @@ class Estimator:
         if fitted_q.affordable_features(steps) < MIN_FEATURES:
             doubts.append("there are too few steps to fit Q for so many actions")
         if (seldom := self._seldom_logged(judged)) > MAX_SELDOM:
-            doubts.append(f"{seldom:.0%} of this policy's actions are seldom or never logged")
+            doubts.append(
+                f"{seldom:.0%} of this policy's actions are seldom or never logged in like states"
+            )
         elif judged.likeness.mean() < MIN_LIKENESS:
             doubts.append("the logger almost never acts as this policy would")
         slack = best - worst + 0.1 * max(abs(best), abs(worst))
@@ -136,11 +138,21 @@ class Estimator:
         return doubts
 
     def _seldom_logged(self, judged: Judged) -> float:
-        choices, options = self._logs.team.actions.mask_shape
-        chosen = self._logs.steps.action[:, :choices].astype(int)
-        logged = np.array([np.bincount(each, minlength=options) for each in chosen.T]).ravel()
-        wanted = logged - judged.contrasts[:, : logged.size].sum(0, float)
-        return float(wanted[logged < SELDOM * wanted].sum() / max(chosen.size, 1))
+        assert self._components is not None
+        logs, (choices, options) = self._logs, self._logs.team.actions.mask_shape
+        chosen, values = np.hsplit(logs.actions.flat(logs.steps.action), [choices])
+        discrete, moments = np.hsplit(judged.contrasts, [choices * options])
+        shares = []
+        if choices:
+            taken = chosen[..., None] == np.arange(options)
+            if self._logger is None:
+                self._logger = coverage.logger_chances(self._components, taken)
+            policy = taken - discrete.reshape(taken.shape)
+            shares.append(coverage.seldom_chosen(self._logger, policy))
+        if self._continuous:
+            offsets = moments[:, : values.shape[1]]
+            shares.append(coverage.seldom_reached(self._components, values, offsets))
+        return max(shares)
 
 
 def _entry(found: importance.Estimate) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from pixelpg.config.settings import EnvSettings
 from pixelpg.datasets.files import HEADER, EpisodeWriter, array_name, write_header
 from pixelpg.datasets.likelihood import ActionDistribution, LoggedActions
 from pixelpg.datasets.minari_files import MinariWriter, require_minari
-from pixelpg.datasets.origin import Origin, atari_game
+from pixelpg.datasets.origin import Origin, atari_game, frame_skip
 from pixelpg.envs.adapters import Outcome, checked_reward
 from pixelpg.errors import InputError
 from pixelpg.preprocessing.actions import ActionCodec
@@ -52,7 +52,7 @@ class Logger:
         self._codec, self._actions = ActionCodec(team.actions), LoggedActions(team.actions)
         self._shapes = {spec.path: spec.source_shape for spec in team.inputs}
         self._origin = Origin.model_validate(
-            {"env": env.id, "atari_game": atari_game(env), "frame_skip": env.frame_skip}
+            {"env": env.id, "atari_game": atari_game(env), "frame_skip": frame_skip(env)}
             | {"actions": team.actions, **details}
         )
         self._observations: deque[dict[str, np.ndarray]] = deque()

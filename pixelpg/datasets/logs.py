@@ -16,9 +16,10 @@ from pixelpg.datasets.origin import check_solo
 from pixelpg.datasets.sources import Arrays, find_dataset
 from pixelpg.errors import InputError
 from pixelpg.nets.policy import Inputs
-from pixelpg.preprocessing.observations import FAINT, MASK_KEY, label
+from pixelpg.preprocessing.observations import MASK_KEY
 from pixelpg.preprocessing.preprocessor import Preprocessor
-from pixelpg.specs import SOLO, Layout, Picture
+from pixelpg.preprocessing.scales import ScaleCheck
+from pixelpg.specs import SOLO, Layout
 from pixelpg.specs import Path as Keys
 from pixelpg.storage.files import writing
 from pixelpg.storage.outputs import progress
@@ -45,10 +46,16 @@ class Logs:
     ) -> None:
         check_solo(layout)
         self.team, self._preprocessor = layout.teams[SOLO], Preprocessor(layout)
-        self.actions = LoggedActions(self.team.actions)
+        self.actions, self._scales = LoggedActions(self.team.actions), ScaleCheck(layout)
+        self.notices: list[str] = []
         origins, sources = find_dataset(dataset)
         for folder, origin in origins.items():
             origin.check_fit(folder, self.team.actions, env)
+        if others := {origin.env for origin in origins.values() if origin.is_other_than(env)}:
+            self.notices.append(
+                f"the logs are of {', '.join(sorted(map(str, others)))}, and this run is of "
+                f"{env.id}. They mislead unless that is the same game."
+            )
         self._file, self._offsets = tempfile.TemporaryFile(), [0]  # noqa: SIM115
         self.names: list[str] = []
         episodes, truncated, empty, unmasked = [], [], [], 0
@@ -72,7 +79,6 @@ class Logs:
         self.truncated = np.array(truncated, bool)
         self.returns = np.add.reduceat(self.steps.reward, self.starts)
         self._first = np.isin(np.arange(len(self)), self.starts)
-        self.notices: list[str] = []
         if empty:
             self.notices.append(
                 f"episodes with no steps were left out: {len(empty):,}, such as {empty[0]}."
@@ -131,20 +137,16 @@ class Logs:
         specs = self.team.inputs
         streams = [arrays.rows(array_name("observations", spec.path), steps) for spec in specs]
         given = [arrays.rows(name, steps) for name in MASK_ARRAYS if name in arrays.names]
-        peaks, dtypes = np.full(len(specs), -np.inf), []
         self._preprocessor.reset()
         for row in zip(*streams, *given[:1], strict=True):
             values, masks = row[: len(specs)], dict(zip([SOLO], row[len(specs) :], strict=False))
             observation = _nest([spec.path for spec in specs], values)
+            self._scales.see({SOLO: observation})
             seen = self._preprocessor.see({SOLO: observation}, masks, [SOLO])[SOLO]
-            peaks, dtypes = np.maximum(peaks, [x.max() for x in values]), [x.dtype for x in values]
             data = zlib.compress(b"".join(x.tobytes() for x in seen.obs), 1)
             with writing(Path(tempfile.gettempdir())):
                 self._offsets.append(self._offsets[-1] + self._file.write(data))
             yield seen.mask[0]
-        for spec, peak, dtype in zip(specs, peaks, dtypes, strict=True):
-            if isinstance(spec, Picture) and dtype.kind != np.dtype(spec.source_dtype).kind:
-                _check_scale(spec, peak, dtype)
 
     def _chances(self, arrays: Arrays, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         space, steps = self.team.actions, len(action)
@@ -170,16 +172,6 @@ class Logs:
                 "and not logarithms"
             )
         return np.log(chances.ravel()), never
-
-
-def _check_scale(spec: Picture, peak: float, dtype: np.dtype) -> None:
-    """Bytes for floats from 0 to 1, or the other way round, would pass for white or black."""
-    span, reach = spec.high - spec.low, peak - spec.low
-    if reach > 2 * span or (dtype.kind == "f" and 0 < peak <= 1 and span > FAINT):
-        raise InputError(
-            f"the {label(spec.path)} is {dtype} up to {peak:g}, but the policy takes "
-            f"{spec.source_dtype} from {spec.low:g} to {spec.high:g}. Log them on that scale"
-        )
 
 
 def _column(arrays: Arrays, name: str, steps: int) -> np.ndarray:

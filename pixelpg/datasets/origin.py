@@ -30,11 +30,22 @@ class Origin(BaseModel):
             )
         if self.atari_game and atari_game(env) not in (None, self.atari_game):
             raise InputError(f"{logged}, which is another game than {env.id}. {fix}")
-        if self.frame_skip not in (None, env.frame_skip):
+        if self.frame_skip not in (None, skip := frame_skip(env)):
             raise InputError(
                 f"{logged} with env.frame_skip={self.frame_skip}, but this run has "
-                f"env.frame_skip={env.frame_skip}. Log and train with the same."
+                f"env.frame_skip={skip}. Log and train with the same."
             )
+
+    def is_other_than(self, env: EnvSettings) -> bool:
+        """By name alone, wherever its code lies. Atari's games have several names each."""
+        names = {name.rpartition(":")[2] for name in (self.env or env.id, env.id)}
+        return len(names) > 1 and not self.atari_game
+
+
+def frame_skip(env: EnvSettings) -> int:
+    """An Atari game may be told to skip frames itself."""
+    own = env.kwargs.get("frameskip") if atari_game(env) and env.frame_skip == 1 else None
+    return own if isinstance(own, int) else env.frame_skip
 
 
 def atari_game(env: EnvSettings) -> str | None:

@@ -14,6 +14,7 @@ from pixelpg.storage.archive import Damaged
 from pixelpg.storage.outputs import natural_key
 from pixelpg.storage.runs import PathLike
 
+DEEPEST = 4  # levels of folders, so that a mistaken path isn't searched for long
 Arrays = files.EpisodeReader | MinariEpisode
 
 
@@ -46,9 +47,7 @@ class Dataset(NamedTuple):
 
 def find_dataset(path: PathLike) -> Dataset:
     folder = Path(path).expanduser()
-    parts = [_one_dataset(folder)]
-    if not parts[0].episodes:
-        parts = [_one_dataset(each) for each in sorted(folder.glob("[!.]*/"), key=natural_key)]
+    parts = list(_datasets_in(folder, DEEPEST))
     if not any(part.episodes for part in parts):
         raise InputError(
             f"there is no dataset at {folder}. Give a folder of .npz episodes, such as "
@@ -63,6 +62,13 @@ def find_dataset(path: PathLike) -> Dataset:
         },
         [episode for part in parts for episode in part.episodes],
     )
+
+
+def _datasets_in(folder: Path, levels: int) -> Iterator[Dataset]:
+    yield _one_dataset(folder)
+    if levels and not data_folder(folder):
+        for each in sorted(folder.glob("[!.]*/"), key=natural_key):
+            yield from _datasets_in(each, levels - 1)
 
 
 def _one_dataset(folder: Path) -> Dataset:

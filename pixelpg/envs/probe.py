@@ -24,6 +24,7 @@ from pixelpg.guests import Guest
 from pixelpg.preprocessing.actions import ActionCodec, describe_actions
 from pixelpg.preprocessing.neighbours import checked_graph, graph_of, inform_critics, link_teams
 from pixelpg.preprocessing.observations import describe_inputs, offers_inputs
+from pixelpg.preprocessing.scales import ScaleCheck
 from pixelpg.specs import SOLO, Layout, Team
 
 TIMED_STEPS = 5
@@ -129,6 +130,9 @@ def check_fit(layout: Layout, env_info: EnvInfo, name: str) -> None:
             raise InputError(
                 f"the observations of {name}, {observations}, aren't the policy's. {fix}"
             )
+    scales = ScaleCheck(layout)
+    for outcome in env_info.samples:
+        scales.see(outcome.observations)
 
 
 def _has_central_critic(settings: LearnerSettings) -> bool:

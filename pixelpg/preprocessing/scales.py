@@ -40,10 +40,14 @@ class ScaleCheck:
 
     def _check(self, spec: Picture, picture: np.ndarray) -> None:
         least, most, span = float(picture.min()), float(picture.max()), spec.high - spec.low
-        if not np.isfinite([least, most]).all():
+        if picture.shape != spec.source_shape or not np.isfinite([least, most]).all():
             return
         faint = spec.high == 255 and picture.dtype.kind == "f" and -1 <= least < most <= 1
-        if not (faint or least < spec.low - span / 2 or most > spec.high + span / 2):
+        plane = spec.height_axis, spec.height_axis + 1
+        lows, highs = picture.min(plane), picture.max(plane)
+        beyond = (lows < spec.low - span / 2) | (highs > spec.high + span / 2)
+        # One varied channel within the range is enough, as colour may lie beside depth.
+        if not (faint or (beyond.any() and np.all(beyond | (lows == highs)))):
             return
         message = (
             f"the {label(spec.path)} is {picture.dtype} from {least:.4g} to {most:.4g}, but the "

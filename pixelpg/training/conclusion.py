@@ -2,7 +2,7 @@
 
 from pixelpg.errors import command_line
 from pixelpg.nets.normalizers import InputNormalizer
-from pixelpg.storage.baselines import baseline_of, read_baseline, save_baseline
+from pixelpg.storage.baselines import save_baseline
 from pixelpg.storage.runs import CONFIG, RunFolder
 from pixelpg.training.diagnosis import Cause, diagnose
 from pixelpg.training.plan import Plan, has_pictures
@@ -11,8 +11,8 @@ from pixelpg.training.trainer import Trainer
 
 
 def keep_random_play(plan: Plan, folder: RunFolder) -> None:
-    if plan.played and (baseline := baseline_of(plan.played.episodes)):
-        save_baseline(folder, baseline)
+    if plan.baseline:
+        save_baseline(folder, plan.baseline)
 
 
 def describe_start(plan: Plan) -> str:
@@ -24,7 +24,7 @@ def describe_start(plan: Plan) -> str:
 
 def conclude(trainer: Trainer, folder: RunFolder) -> tuple[float | None, str]:
     """Random play's score, and how the run did against it."""
-    baseline = read_baseline(folder)
+    baseline = trainer.plan.baseline
     # Rival teams' mean score says nothing, and a run that only imitated hasn't played.
     if len(trainer.policies) > 1 or not trainer.stats.step:
         return baseline and baseline.score, ""

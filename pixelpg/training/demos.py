@@ -51,7 +51,8 @@ def open_demos(
     stack.callback(logs.close)
     for notice in logs.notices:
         log.warning(notice)
-    return Demonstrations(logs, config.for_team(SOLO).learn, policies[SOLO].carry_size)
+    learn, random_score = config.for_team(SOLO).learn, plan.baseline.score if plan.baseline else 0
+    return Demonstrations(logs, learn, policies[SOLO].carry_size, random_score)
 
 
 def imitate_first(

@@ -17,6 +17,7 @@ from pixelpg.envs.random_play import PATIENT_STEPS, RandomPlay, play_randomly
 from pixelpg.envs.runner import EpisodeRules
 from pixelpg.errors import InputError, RunError
 from pixelpg.specs import Layout
+from pixelpg.storage.baselines import Baseline, baseline_of
 from pixelpg.training.notices import notices
 from pixelpg.training.recipe import choose_recipe, pictures_of
 from pixelpg.types import Envs
@@ -37,6 +38,7 @@ class Plan:
     notes: list[str]  # what was assumed or skipped, and the settings that have no effect
     recipe: Recipe = field(default_factory=lambda: Recipe("pixels"))
     played: RandomPlay | None = None
+    baseline: Baseline | None = None  # what that scored, which a resumed run reads back
 
     def backend(self, cores: int) -> str:
         frames = None if self.learner.whole_episodes else self.config.frames
@@ -88,6 +90,7 @@ def plan_for(
         )
     factory = EnvFactory(config.env, factory.given)
     plan = Plan(config, learner, factory, env_info, layout, notes, recipe, played)
+    plan.baseline = baseline_of(played.episodes) if played else None
     plan.notes += notices(plan, asked)
     return plan
 
@@ -109,7 +112,7 @@ def _survey(plan: Plan, asked: Config) -> RandomPlay | None:
     """Random play on single frames, in which a stack of the environment's own shows."""
     frames = plan.config.frames.model_copy(update={"stack": 1})
     layout = make_layout(plan.env_info, plan.config.model_copy(update={"frames": frames}))[0]
-    short = "steps" in asked.model_fields_set
+    short = "steps" in asked.model_fields_set and not asked.demos.path  # its weights need a score
     patience = min(PATIENT_STEPS, asked.steps // SURVEY_SHARE) if short else PATIENT_STEPS
     # Only for pictures does the recipe depend on it, and that mustn't change with the run's length.
     most = None if has_pictures(layout) or not short else max(1, asked.steps // 10)

@@ -8,6 +8,8 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from pixelpg.errors import printable
+
 LINE_SECONDS, CELL_SECONDS = 10.0, 0.5
 LONGEST_SECONDS = 1e9
 
@@ -51,7 +53,7 @@ class Display:
     def say(self, text: str) -> None:
         if self._shown:
             with contextlib.suppress(OSError):  # such as a full disk under a redirected stderr
-                self._console.print(text)
+                self._console.print(*map(printable, text.split("\n")), sep="\n")
 
     def update(self, line: dict[str, Any], last: bool) -> None:
         now, step = time.monotonic(), line["step"]

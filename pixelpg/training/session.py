@@ -11,6 +11,7 @@ from pixelpg.backend.runtime import cores_for, make_runtime
 from pixelpg.config.reading import merge
 from pixelpg.envs.probe import check_fit
 from pixelpg.errors import log
+from pixelpg.storage.baselines import read_baseline
 from pixelpg.storage.own_runs import claim_run, remember
 from pixelpg.storage.policies import SavedPolicy
 from pixelpg.storage.runs import RunFolder
@@ -35,6 +36,7 @@ def run_job(job: Job, ranks: Ranks) -> Run:
         folder = RunFolder(job.folder) if job.folder else None
         if job.resume:
             plan, state, own = reopen(job, ranks, stack)
+            plan.baseline = ranks.broadcast(folder and read_baseline(folder))
         else:
             if folder and ranks.leads:
                 folder.check_unused()

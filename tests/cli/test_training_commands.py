@@ -109,3 +109,8 @@ def test_help_loads_no_torch_and_names_a_command_that_can_be_typed():
     assert done.returncode == 0
     assert "pixelpg.cli.training" in imported and "torch" not in imported
     assert f"Usage: {shlex.join(PIXELPG)} " in done.stdout
+
+
+def test_escape_characters_in_a_path_never_reach_the_terminal(cli, tmp_path):
+    code, out, err = cli("train", "CartPole-v1", "--steps", 64, "--out", tmp_path / "\x1b[31mred")
+    assert code == 0 and "\x1b" not in out + err and r"\x1b[31mred" in err

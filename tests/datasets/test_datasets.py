@@ -154,9 +154,10 @@ def test_pictures_on_another_scale_are_refused(corners, cockpit, tmp_path):
     rewrite(tmp_path / "bytes", lambda arrays: {key: (arrays[key] * 255).astype(np.uint8)})
     with pytest.raises(pixelpg.InputError, match=r"uint8.*0 to 1"):
         pixelpg.evaluate(cockpit, dataset=tmp_path / "bytes")
-    write_logs(tmp_path, 1, observations=np.float32([corner(0), corner(1)]) // 200)
+    (floats := tmp_path / "floats").mkdir()
+    write_logs(floats, 1, observations=np.float32([corner(0), corner(1)]) // 200)
     with pytest.raises(pixelpg.InputError, match=r"float32.*0 to 255"):
-        pixelpg.evaluate(corners, dataset=tmp_path)
+        pixelpg.evaluate(corners, dataset=floats)
 
 
 def test_of_two_writers_that_both_found_the_folder_empty_one_is_refused(corners, tmp_path):

@@ -181,3 +181,24 @@ def test_what_cannot_be_imitated_is_refused_before_a_run_is_made(imitated, demos
     with pytest.raises(pixelpg.InputError, match=r"x\.npz.*mask forbids"):
         imitated(Lamps, demos)
     assert not (tmp_path / "run").exists()
+
+
+class RichLamps(Lamps):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward + 10, *rest
+
+
+def test_an_offset_in_the_scores_hides_no_bad_episode(imitated, tmp_path):
+    players = [expert] * 20 + [lambda env: (env.lit + 1) % 4] * 60
+    run = imitated(RichLamps, log_games(tmp_path / "rich", RichLamps(), players))
+    assert pixelpg.evaluate(run, episodes=40, greedy=True).mean > 20.95
+    assert "above random play's" in pixelpg.resume(run, steps=256).diagnosis
+
+
+def test_every_episode_under_a_folder_is_read_and_another_games_name_is_noted(imitated, tmp_path):
+    for place in ("", "a", "a/b"):
+        log_games(tmp_path / "all" / place, Lamps(), [expert] * 4)
+    (tmp_path / "all/a/dataset.json").write_text('{"version": 1, "env": "old.py:Torches"}')
+    report = pixelpg.evaluate(imitated(Lamps, tmp_path / "all"), dataset=tmp_path / "all")
+    assert report.episodes == 12 and "logs are of old.py:Torches" in report.warnings[-1]

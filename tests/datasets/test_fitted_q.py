@@ -47,7 +47,7 @@ def log(game, folder, choose, episodes=150):
     for index in range(episodes):
         seen, rows, over = env.reset(seed=index)[0], [], False
         while not over:
-            action = choose(rng)
+            action = choose(rng, env.x)
             after, reward, fell, cut, _ = env.step(action)
             rows.append((seen, action, reward))
             seen, over = after, fell or cut
@@ -62,7 +62,7 @@ def walker(tmp_path_factory):
 
 
 def test_logs_of_random_play_score_and_rank_a_runs_checkpoints(walker, tmp_path, cli):
-    logs = log(Ledge, tmp_path / "logs", lambda rng: rng.integers(3))
+    logs = log(Ledge, tmp_path / "logs", lambda rng, _: rng.integers(3))
     truth = pixelpg.evaluate(walker, all_checkpoints=True, episodes=100)
     found = pixelpg.evaluate(walker, all_checkpoints=True, dataset=logs)
     true, estimated = ([each["mean"] for each in report.checkpoints] for report in (truth, found))
@@ -75,12 +75,21 @@ def test_logs_of_random_play_score_and_rank_a_runs_checkpoints(walker, tmp_path,
 
 def test_continuous_actions_are_scored(tmp_path):
     run = trained(SmoothLedge, tmp_path / "run")
-    logs = log(SmoothLedge, tmp_path / "logs", lambda rng: rng.uniform(-1, 1, 1))
+    logs = log(SmoothLedge, tmp_path / "logs", lambda rng, _: rng.uniform(-1, 1, 1))
     truth, found = pixelpg.evaluate(run, episodes=100).mean, pixelpg.evaluate(run, dataset=logs)
     gain = truth - found.logged_mean
     assert gain > 30 and found.estimates["fqe"]["value"] == pytest.approx(truth, abs=0.3 * gain)
+    assert found.recommended == "fqe"
+    scripted = log(SmoothLedge, tmp_path / "scripted", lambda _, x: np.float32([x / 2]), 40)
+    assert "seldom or never logged" in pixelpg.evaluate(run, dataset=scripted).warnings[0]
 
 
 def test_logs_that_lack_the_policys_actions_recommend_nothing(walker, tmp_path):
-    report = pixelpg.evaluate(walker, dataset=log(Ledge, tmp_path / "logs", lambda _: 1, 40))
+    report = pixelpg.evaluate(walker, dataset=log(Ledge, tmp_path / "logs", lambda *_: 1, 40))
+    assert report.recommended is None and "seldom or never logged" in report.warnings[0]
+
+
+def test_a_player_that_uses_every_action_but_never_varies_recommends_nothing(walker, tmp_path):
+    logs = log(Ledge, tmp_path / "logs", lambda _, x: np.digitize(-x, [-0.05, 0.05]), 40)
+    report = pixelpg.evaluate(walker, dataset=logs)
     assert report.recommended is None and "seldom or never logged" in report.warnings[0]
