@@ -5,10 +5,10 @@ from .errors import InputError as InputError
 from .errors import PixelpgError as PixelpgError
 from .errors import RunError as RunError
 from .evaluation.compare import compare as compare
-from .evaluation.evaluate import Report as Report
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.plot import plot as plot
 from .evaluation.predict import predict as predict
+from .evaluation.report import Report as Report
 from .exporting.write import export as export
 from .maths.returns import discounted_returns as discounted_returns
 from .recording.record import record as record

@@ -47,9 +47,13 @@ def reworded(message: str) -> str:
 def from_python(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     @functools.wraps(function)
     def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Any:
+        said: set[str] = set()
+
         def reword(record: logging.LogRecord) -> bool:
             record.msg, record.args = reworded(record.getMessage()), ()
-            return True
+            first = record.msg not in said
+            said.add(record.msg)
+            return first
 
         log.addFilter(reword)
         try:

@@ -23,8 +23,9 @@ def test_each_function_gives_what_its_command_does(corners, cli, tmp_path):
     printed = json.loads(cli("predict", corners, image, "--json")[1])
     assert pixelpg.predict(corners, [image]) == printed and printed[0]["action"] == 3
     assert pixelpg.plot(corners, tmp_path / "curve.png") == tmp_path / "curve.png"
-    pixelpg.collect(corners, tmp_path / "logs", env=Corners, episodes=3)
-    assert pixelpg.evaluate(corners, dataset=tmp_path / "logs").episodes == 3
+    assert pixelpg.predict(corners, str(image)) == printed and pixelpg.compare(corners).groups
+    logs = pixelpg.collect(corners, tmp_path / "logs", env=Corners, episodes=3)
+    assert pixelpg.evaluate(corners, dataset=logs).episodes == 3
     assert pickle.loads(pickle.dumps(pixelpg.plot)) is pixelpg.plot
 
 
@@ -78,6 +79,27 @@ def test_lambdas_and_local_classes_serve_as_wrappers_encoder_and_learner(where, 
         assert pixelpg.load(each).act(corner(0)) in range(4)
 
 
+def test_a_lambda_never_passes_for_another(tmp_path):
+    small = {"frames.size": 16, "env.count": 2, "steps": 64}
+    shaped = small | {"env.wrappers": [lambda env: TransformReward(env, lambda _: 1.0)]}
+    assert pixelpg.check(Corners, config=shaped, out=tmp_path / "a.png").random_score < 1
+    first = pixelpg.train(lambda: Corners(), config=small, out=tmp_path / "first")
+    second = pixelpg.train(start_from=first, config=shaped, out=tmp_path / "second")
+    assert pixelpg.evaluate(second, episodes=2).shaped == 2
+
+
+@pytest.mark.parametrize(
+    ("entry", "words"),
+    [
+        ({"id": TransformReward, "func": abs}, "a function that wraps the environment"),
+        ((TransformReward, {"func": 1}), "as its `id` beside the arguments"),
+    ],
+)
+def test_a_wrapper_in_a_form_that_cannot_be_saved_is_refused(entry, words):
+    with pytest.raises(pixelpg.InputError, match=words):
+        pixelpg.train(Corners, config={"env.wrappers": [entry]})
+
+
 def test_errors_and_notices_name_arguments(corners, cli, tmp_path, caplog):
     for call, words in [
         (lambda: pixelpg.evaluate(corners, env=Corners, max_steps=0), "`max_steps` should be"),
@@ -85,6 +107,8 @@ def test_errors_and_notices_name_arguments(corners, cli, tmp_path, caplog):
         (lambda: pixelpg.train("CartPole-v1", device="cuda:99"), 'Use device="auto"'),
         (lambda: pixelpg.plot(corners, tmp_path / "a.png", x="days"), "`x` should be"),
         (lambda: pixelpg.resume(corners, env=Corners, steps=5), "`steps` is the total"),
+        (lambda: pixelpg.evaluate([corners]), "give the path of a run"),
+        (lambda: pixelpg.predict(corners, [corner(0)]), "give the path of an image"),
     ]:
         with pytest.raises(pixelpg.InputError, match=words) as caught:
             call()

@@ -121,9 +121,9 @@ def collect(
     format: Annotated[str, Option(metavar="NAME", help="npz or minari.")] = "npz",
 ) -> None:
     """Log a policy's episodes, for `eval --dataset` and `train --demos`."""
-    from pixelpg.datasets.collect import collect
+    from pixelpg.datasets.collect import log_episodes
 
-    played = collect(**options.given(context))
+    played = log_episodes(**options.given(context))
     steps, score = sum(each.length for each in played), fmean(each.score for each in played)
     _wrote(out, f": {len(played):,} episodes, {steps:,} steps, mean score {score:.4g}")
 

@@ -92,13 +92,15 @@ def validate(layer: Layer) -> Config:
             config.for_team(name)
     except ValidationError as error:
         raise InputError(_explain(error, prefix)) from None
-    try:
-        json.dumps(config.env.kwargs), tomli_w.dumps(config.env.kwargs).encode()
-    except (TypeError, ValueError) as error:
-        raise InputError(
-            f"env.kwargs can't be saved with the run: {error}. Keep to numbers, text, lists and "
-            "tables, or give a function that makes the environment."
-        ) from None
+    for key, value in config.env.model_dump(include={"kwargs", "wrappers"}).items():
+        try:
+            json.dumps(value), tomli_w.dumps({key: value}).encode()
+        except (TypeError, ValueError) as error:
+            made = "makes" if key == "kwargs" else "wraps"
+            raise InputError(
+                f"env.{key} can't be saved with the run: {error}. Keep to numbers, text, lists and "
+                f"tables, or give a function that {made} the environment."
+            ) from None
     return config
 
 

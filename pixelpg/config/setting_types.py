@@ -76,6 +76,15 @@ def _check_layers(widths: tuple[int, ...]) -> tuple[int, ...]:
     return widths
 
 
+def _check_wrapper(entry: Any) -> Any:
+    if not isinstance(entry, str | dict):
+        raise ValueError(
+            "should each be an import path, a class or a function, or a table with one of those "
+            "as its `id` beside the arguments"
+        )
+    return entry
+
+
 AnyCase = BeforeValidator(_lower)
 NameOrPath = BeforeValidator(lambda value: value if ":" in str(value) else _lower(value))
 Listed = BeforeValidator(_listed)
@@ -86,6 +95,9 @@ Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0, lt=2**53)]
 Count = Annotated[int, BeforeValidator(_whole), Field(ge=1, lt=2**53)]
 Width = Annotated[int, BeforeValidator(_whole), Field(ge=1, le=16_384)]
 Widths = Annotated[tuple[Width, ...], Listed, AfterValidator(_check_layers)]
+Wrappers = Annotated[
+    tuple[Annotated[str | dict[str, Any], BeforeValidator(_check_wrapper)], ...], Listed
+]
 Names = Annotated[tuple[str, ...], Listed]
 Crop = Annotated[tuple[Whole, ...], Listed, AfterValidator(_check_crop)]
 Range = Annotated[tuple[Real, ...], Listed, AfterValidator(_check_range)]

@@ -9,7 +9,6 @@ from pixelpg.config.setting_types import (
     Count,
     Crop,
     Fraction,
-    Listed,
     NameOrPath,
     Names,
     Range,
@@ -18,6 +17,7 @@ from pixelpg.config.setting_types import (
     Weight,
     Whole,
     Widths,
+    Wrappers,
 )
 
 CONFIG_VERSION = 2
@@ -35,7 +35,7 @@ class EnvSettings(Section):
     """A Gymnasium or PettingZoo id, `package.module:name` or `path/file.py:name`."""
     kwargs: dict[str, Any] = {}
     """Arguments for the environment."""
-    wrappers: Annotated[tuple[str | dict[str, Any], ...], Listed] = ()
+    wrappers: Wrappers = ()
     """Import paths of wrappers, innermost first, or tables with an `id` and its arguments."""
     info: Names = ()
     """Numbers in an episode's last `info` whose means are logged. `is_success` always is."""

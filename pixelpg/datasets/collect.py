@@ -1,6 +1,7 @@
 """Log a policy's episodes, with its probabilities."""
 
 import contextlib
+from pathlib import Path
 
 from pixelpg.datasets.likelihood import ActionDistribution
 from pixelpg.datasets.logger import Logger, new_dataset
@@ -26,11 +27,25 @@ def collect(
     max_steps: int | None = None,
     trust: bool = False,
     format: str = "npz",
-) -> list[Episode]:
+) -> Path:
     """Log the episodes that `evaluate` plays with this seed to a new dataset.
 
     `format` is "npz" or "minari". An interrupted dataset holds the episodes that had ended.
     """
+    log_episodes(run, out, env, episodes, seed, max_steps, trust, format)
+    return Path(out).expanduser()
+
+
+def log_episodes(
+    run: PathLike,
+    out: PathLike,
+    env: EnvLike = None,
+    episodes: int = 100,
+    seed: int = 0,
+    max_steps: int | None = None,
+    trust: bool = False,
+    format: str = "npz",
+) -> list[Episode]:
     check_episodes(episodes, seed)
     folder = new_dataset(out, format)
     saved = load_policy(run, trust)

@@ -57,7 +57,7 @@ def _serve(pipe: Connection) -> None:
                     envs, result = SerialEnvs(unpack(arguments[0]).make, *arguments[1:]), None
                     stack.callback(envs.close)
                 elif method == "call":
-                    result = _sendable(envs.call(*cloudpickle.loads(*arguments)), "result")
+                    result = sendable(envs.call(*cloudpickle.loads(*arguments)), "result")
                 else:
                     result = getattr(envs, method)(*arguments)
             except PixelpgError as error:
@@ -67,7 +67,7 @@ def _serve(pipe: Connection) -> None:
                 pipe.send(result)
 
 
-def _sendable(value: Any, what: str) -> bytes:
+def sendable(value: Any, what: str) -> bytes:
     try:
         return cloudpickle.dumps(value)
     except Exception as error:
@@ -190,7 +190,7 @@ class ProcessEnvs(Envs):
         return join(parts) if (parts := all_or_none(self._answers(REPLAY_PATIENCE))) else None
 
     def call(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
-        packed = _sendable((method, arguments, keywords), "arguments")
+        packed = sendable((method, arguments, keywords), "arguments")
         for host in self._hosts:
             host.ask("call", packed)
         return [result for part in self._answers() for result in cloudpickle.loads(part)]

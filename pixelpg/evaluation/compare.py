@@ -12,6 +12,7 @@ from pixelpg.envs.factory import EnvFactory
 from pixelpg.errors import InputError, log
 from pixelpg.evaluation.groups import Group, History, group_runs, read_histories, with_scores
 from pixelpg.evaluation.references import reference_for
+from pixelpg.evaluation.report import Report
 from pixelpg.maths.statistics import pooled_iqm, probability_of_improvement
 from pixelpg.storage.runs import PathLike
 
@@ -22,7 +23,7 @@ ATARI = "Atari, human-normalised"
 Scores = dict[str, np.ndarray]  # by environment, one for each run
 
 
-def compare(runs: PathLike | Iterable[PathLike]) -> dict[str, Any]:
+def compare(runs: PathLike | Iterable[PathLike]) -> Report:
     """The fields of `compare --json`. Only Atari games share a scale, so only they are pooled."""
     histories = with_scores(read_histories(runs))
     if not histories:
@@ -32,7 +33,7 @@ def compare(runs: PathLike | Iterable[PathLike]) -> dict[str, Any]:
     for run in histories:
         pooled = len(games) > 1 and reference_for(EnvFactory(run.config.env))
         suites.setdefault(ATARI if pooled else run.config.env.id, []).append(run)
-    report: dict[str, Any] = {"groups": [], "comparisons": []}
+    report = Report(groups=[], comparisons=[])
     for suite, members in suites.items():
         scored = [(group, _scores(group, suite == ATARI)) for group in group_runs(members)]
         report["groups"] += [{"env": suite} | _summary(*pair) for pair in scored]

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from pixelpg.envs.factory import EnvLike
 from pixelpg.errors import InputError, log
 from pixelpg.evaluation.evaluator import Evaluator, check_episodes
 from pixelpg.evaluation.references import reference_for
+from pixelpg.evaluation.report import Report
 from pixelpg.maths.statistics import interquartile_mean, interval
 from pixelpg.specs import SOLO
 from pixelpg.storage.archive import Damaged
@@ -23,25 +23,6 @@ from pixelpg.storage.runs import BEST, PathLike, RunFolder
 from pixelpg.storage.trust import factory_for
 
 EPISODES = 20
-
-
-class Report(dict[str, Any]):
-    """The fields of `eval --json`, by key or as attributes."""
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return self[name]
-        except KeyError:
-            raise AttributeError(name) from None
-
-    def _repr_pretty_(self, printer: Any, _: bool) -> None:
-        """A notebook shows what the command prints."""
-        from pixelpg.evaluation import summaries  # which imports this module
-
-        if "groups" in self:
-            printer.text(summaries.describe_comparison(self))
-        else:
-            printer.text(summaries.describe_evaluation(self) if "greedy" in self else repr(self))
 
 
 def evaluate(

@@ -1,5 +1,6 @@
 """Ask a policy what it would do on seeing image files."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,14 @@ from pixelpg.preprocessing.actions import ActionCodec
 from pixelpg.specs import Picture
 from pixelpg.storage.outputs import natural_key, progress
 from pixelpg.storage.policies import SavedPolicy, load_policy
-from pixelpg.storage.runs import PathLike
+from pixelpg.storage.runs import PathLike, as_path
 
 
 def predict(
-    run: PathLike, images: Iterable[PathLike], allow_truncated: bool = False, trust: bool = False
+    run: PathLike,
+    images: PathLike | Iterable[PathLike],
+    allow_truncated: bool = False,
+    trust: bool = False,
 ) -> list[dict[str, Any]]:
     """The greedy action and the probabilities for each image, as in `predict --json`."""
     policy, spec = _camera_policy(load_policy(run, trust))
@@ -66,9 +70,10 @@ def _camera_policy(saved: SavedPolicy) -> tuple[Policy, Picture]:
     )
 
 
-def _episodes(images: Iterable[PathLike], in_order: bool) -> list[list[Path]]:
+def _episodes(images: PathLike | Iterable[PathLike], in_order: bool) -> list[list[Path]]:
     """Where order matters, each folder is an episode and the loose files are one more."""
-    paths = [Path(image).expanduser() for image in images]
+    given = [images] if isinstance(images, str | os.PathLike) else images
+    paths = [as_path(image, "an image (arrays go to `load(run).predict`)") for image in given]
     if not in_order:
         return [images_in(path) if path.is_dir() else [path] for path in paths]
     loose = sorted((path for path in paths if not path.is_dir()), key=natural_key)

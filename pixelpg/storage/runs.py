@@ -34,9 +34,15 @@ def team_scores(line: dict[str, Any]) -> dict[str, float]:
     return {key.removesuffix("/score"): line[key] for key in names if line[key] is not None}
 
 
+def as_path(path: PathLike, what: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"give the path of {what}, not {path!r:.60}.")
+    return Path(path).expanduser()
+
+
 class RunFolder:
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).expanduser()
+        self.path = as_path(path, "a run")
 
     @classmethod
     def existing(cls, path: PathLike) -> "RunFolder":

@@ -77,7 +77,10 @@ def train(
     if seed is not None:
         raise InputError("--seed and --seeds both choose the seed. Leave one out.")
     return train_seeds(
-        job, read_seeds(seeds), lambda one: _run(one, validate(one.settings), workers)
+        job,
+        read_seeds(seeds),
+        lambda one: _run(one, validate(one.settings), workers),
+        _under_torchrun(),
     )
 
 

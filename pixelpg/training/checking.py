@@ -13,6 +13,7 @@ from pixelpg.specs import Input, Picture
 from pixelpg.storage.files import write_atomically
 from pixelpg.storage.outputs import checked_file
 from pixelpg.storage.runs import PathLike
+from pixelpg.training.naming import with_names
 from pixelpg.training.plan import Plan, make_plan, open_one
 from pixelpg.training.recipe import describe_random_play, describe_recipe
 
@@ -57,7 +58,8 @@ def check(
     from pixelpg.recording.preview import draw_png  # matplotlib is slow to import
 
     picture = checked_file(out, (".png",))
-    plan = make_plan(user_layer(preset, config, {"algo": algo and name_of(algo)}), env, algo)
+    user = user_layer(preset, config, {"algo": algo and name_of(algo)})
+    plan = make_plan(with_names(user, env, algo)[0], env, algo)
     for note in plan.notes:
         log.warning(note)
     with open_one(plan) as envs:  # again, now as the network will see it

@@ -1,5 +1,7 @@
 """What a run says about its recipe as it starts, and about its result as it ends."""
 
+import json
+
 from pixelpg.errors import command_line
 from pixelpg.nets.normalizers import InputNormalizer
 from pixelpg.storage.baselines import save_baseline
@@ -48,9 +50,18 @@ def _saw_nothing(trainer: Trainer) -> bool:
 
 
 def _command(cause: Cause, trainer: Trainer, folder: RunFolder) -> str:
+    """A game that was given as an object may have no name by which a command could find it."""
+    in_python = trainer.plan.factory.given is not None
     words: list[object] = ["pixelpg", cause.command]
     if cause.command == "resume":
         longer = max(2 * trainer.stats.step, trainer.plan.config.steps)
-        return command_line([*words, folder.path, "--steps", longer])
+        call = f"pixelpg.resume({str(folder.path)!r}, steps={longer})"
+        return call if in_python else command_line([*words, folder.path, "--steps", longer])
+    if in_python:
+        pairs = (each.split("=") for each in cause.settings)
+        config = {key: json.loads(value) for key, value in pairs}
+        return f"pixelpg.{cause.command} on the same game" + f", with config={config}" * bool(
+            config
+        )
     words += ["--config", folder.path / CONFIG]
     return command_line(words + [word for each in cause.settings for word in ("--set", each)])

@@ -15,17 +15,21 @@ def with_names(user: Layer, *others: Any) -> tuple[Layer, Given]:
     """
     objects: dict[str, Any] = {}
 
-    def named(value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(named, value))
+    def named(value: Any, place: str = "") -> Any:
+        if isinstance(value, list | tuple):
+            return [named(each, place) for each in value]
         if isinstance(value, dict) and "id" in value:  # a wrapper with its arguments
-            return value | {"id": named(value["id"])}
+            return value | {"id": named(value["id"], place)}
         if isinstance(value, str):
             OBJECTS.pop(value, None)  # a notebook may have defined it anew
         if not callable(value):
             return value
         name = name_of(value)
-        while objects.setdefault(name, value) is not value:  # all lambdas have one name
+        if place and name.endswith("<lambda>"):  # or it would pass for the game, or another's
+            name += f"@{place}.{value.__code__.co_firstlineno}"
+        elif place and name.startswith("<instance>"):
+            name += f"@{place}"
+        while objects.setdefault(name, value) is not value:
             name += "+"
         return name
 
@@ -34,7 +38,7 @@ def with_names(user: Layer, *others: Any) -> tuple[Layer, Given]:
             return table  # validation will name it
         table = copy.copy(table)
         for each in table.keys() if key == "*" else table.keys() & {key}:
-            table[each] = renamed(table[each], *deeper) if deeper else named(table[each])
+            table[each] = renamed(table[each], *deeper) if deeper else named(table[each], key)
         return table
 
     named(list(others))

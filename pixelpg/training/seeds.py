@@ -1,17 +1,23 @@
 """Train the same settings on several seeds."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+import psutil
+
 from pixelpg.config.reading import merge
 from pixelpg.config.resolving import validate
+from pixelpg.config.settings import Config
 from pixelpg.envs.factory import name_of
 from pixelpg.errors import InputError
 from pixelpg.storage.runs import CONFIG, RunFolder
 from pixelpg.training.job import Job, Run
+from pixelpg.training.remote import side_by_side
 
 MAX_SEEDS = 1000
+RUN_BYTES = 2_000_000_000  # of free memory, for each run that trains at the same time
 
 
 def read_seeds(seeds: str | Iterable[int]) -> list[int]:
@@ -27,7 +33,13 @@ def read_seeds(seeds: str | Iterable[int]) -> list[int]:
     )
 
 
-def train_seeds(job: Job, seeds: list[int], run_one: Callable[[Job], Run]) -> list[Run]:
+def train_seeds(
+    job: Job, seeds: list[int], run_one: Callable[[Job], Run], in_turns: bool
+) -> list[Run]:
+    from pixelpg.backend.device import usable_cores  # here, as it loads torch
+
+    config, cores = validate(job.settings), usable_cores()
+    at_once = 1 if in_turns else _at_once(job, config, cores)
     with _parent_folder(job) as parent:
         jobs = [
             replace(job, settings=merge(job.settings, {"seed": seed}), folder=parent.for_seed(seed))
@@ -36,7 +48,18 @@ def train_seeds(job: Job, seeds: list[int], run_one: Callable[[Job], Run]) -> li
         for each in jobs:
             validate(each.settings)
             RunFolder(each.folder or "").check_unused()
-        return [run_one(each) for each in jobs]
+        runs = []
+        for wave in (jobs[start : start + at_once] for start in range(0, len(jobs), at_once)):
+            runs += side_by_side(wave, config, cores) if len(wave) > 1 else [run_one(*wave)]
+        return runs
+
+
+def _at_once(job: Job, config: Config, cores: int) -> int:
+    instance = not (callable(job.env) or isinstance(job.env, str | os.PathLike | None))
+    if job.hook or instance or config.env.count == 1 or config.workers > 1:
+        return 1
+    fitting = psutil.virtual_memory().available // RUN_BYTES
+    return max(1, min(cores // (config.threads or 1), fitting))
 
 
 @contextlib.contextmanager

@@ -56,7 +56,7 @@ class LateBloom(Drift):
 def test_a_run_that_did_not_learn_names_the_cause(env, settings, cause, tmp_path):
     config = TINY | {"steps": 1536} | settings
     run = pixelpg.train(env, config=config, out=tmp_path / "run", progress=False)
-    assert cause.text in run.diagnosis and f"Try: pixelpg {cause.command} " in run.diagnosis
+    assert cause.text in run.diagnosis and f"Try: pixelpg.{cause.command}" in run.diagnosis
 
 
 def test_a_healthy_run_names_none(tmp_path, capsys):

@@ -126,3 +126,20 @@ def test_the_shaped_return_and_numbers_from_info_are_logged_beside_the_score(cli
     assert "info/hits 3" in cli("compare", run.path)[1]
     out = cli("eval", run.path, "--episodes", 2)[1]
     assert all(words in " ".join(out.split()) for words in ("shaped score 44", "info/hits 3"))
+
+
+def test_with_workers_the_hook_stays_in_this_process(cli, tmp_path):
+    seen, run = [], tmp_path / "run"
+    stopped = pixelpg.train(Levels, config=TINY, workers=2, out=run, on_update=curriculum(seen, 4))
+    assert seen == RunFolder(run).read_metrics() and seen[-1]["episode_return"] == 8
+    with pytest.raises(pixelpg.InputError, match="Did you mean 'set_level'"):
+        pixelpg.resume(run, on_update=lambda update: update.call("set_levl", 2))
+    assert load_policy(run).step == stopped.steps + 32
+    (tmp_path / "hooks.py").write_text("def fail(update): 1 / 0")
+    code, _, err = cli("resume", run, "--on-update", f"{tmp_path}/hooks.py:fail")
+    assert code == 1 and last_line(err).startswith("error: ZeroDivisionError")
+
+
+def test_a_key_that_never_appears_in_info_gets_one_notice(tmp_path, caplog):
+    pixelpg.train(Levels, config=TINY | {"env.info": ["hist"]}, out=tmp_path / "run")
+    assert sum("'hist'" in message for message in caplog.messages) == 1

@@ -1,3 +1,7 @@
+import os
+import time
+
+import gymnasium as gym
 import pytest
 
 import pixelpg
@@ -26,3 +30,18 @@ def test_a_folder_takes_more_seeds_but_never_one_twice(tmp_path):
         train([2, 1])
     train([2])
     assert len(pixelpg.compare(tmp_path)["groups"][0]["runs"]) == 3
+
+
+def test_seeds_train_at_the_same_time_where_there_are_cores(tmp_path, monkeypatch):
+    def waits_for_another():
+        (tmp_path / f"{os.getpid()}.here").touch()
+        while len(list(tmp_path.glob("*.here"))) < 2:
+            time.sleep(0.05)
+        return gym.make("CartPole-v1")
+
+    monkeypatch.setattr("pixelpg.backend.device.usable_cores", lambda: 2)
+    monkeypatch.setattr("pixelpg.training.seeds.RUN_BYTES", 1)
+    config = TINY | {"env.timeout": 30}
+    runs = pixelpg.train(waits_for_another, config=config, seeds=[3, 4], out=tmp_path / "runs")
+    assert [RunFolder(run).read_config().seed for run in runs] == [3, 4]
+    assert pixelpg.evaluate(runs[1], episodes=2).mean > 5

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.stats import spearmanr
 
 import pixelpg
-from pixelpg.datasets.collect import collect
+from pixelpg.datasets.collect import log_episodes
 from pixelpg.storage.runs import CONFIG, METRICS, POLICY, RunFolder
 
 
@@ -54,7 +54,7 @@ def main() -> None:
         logs, steps = options.out / f"logs-{seed}", 0
         for index, path in enumerate(spread_out(checkpoints, options.loggers or len(checkpoints))):
             asked = {"episodes": options.logged, "seed": 100 * seed + index, "trust": True}
-            steps += sum(each.length for each in collect(path, logs / str(index), **asked))
+            steps += sum(each.length for each in log_episodes(path, logs / str(index), **asked))
         start = time.monotonic()
         found = pixelpg.evaluate(run, dataset=logs, all_checkpoints=True).checkpoints
         values = np.array([each["estimates"]["fqe"]["value"] for each in found])

@@ -1,4 +1,4 @@
-"""Start synchronous workers on this machine, and end them all if one fails.
+"""Start processes that train: synchronous workers, which all end if one fails, or lone runs.
 
 Run as a module, this is one worker. The pickles pass only between a parent and its own children.
 """
@@ -13,7 +13,8 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +32,11 @@ from pixelpg.errors import (
 )
 from pixelpg.lifetime import descendants, describe_exit, exit_with_parent, kill_all
 from pixelpg.training.job import Interrupted, Job, Run
+from pixelpg.training.launch.hook_relay import LauncherEnd
 from pixelpg.training.launch.signals import stop_requests
 from pixelpg.training.progress import restore_terminal
 
+POLL_SECONDS = 0.05
 GRACE_SECONDS = 5.0  # after one worker fails, for the others to say what they saw
 WIND_DOWN_SECONDS = 60.0  # after one has finished, for the others to close their environments
 WORKER_BYTES = 150_000_000  # the least that a process with torch takes
@@ -46,47 +49,68 @@ def launch(job: Job, config: Config) -> Run:
     count = config.workers
     if count * WORKER_BYTES > psutil.virtual_memory().available:
         raise InputError(f"{count} workers don't fit in this machine's memory. Lower --workers.")
-    environment = os.environ | {
-        "GLOO_SOCKET_IFNAME": LOOPBACK,
-        "NCCL_SOCKET_IFNAME": LOOPBACK,
-        "PYTHONPATH": os.pathsep.join(sys.path),
-    }
+    network = {"GLOO_SOCKET_IFNAME": LOOPBACK, "NCCL_SOCKET_IFNAME": LOOPBACK}
+    return _conclude(*_run_all([job] * count, config, network, together=True))
+
+
+def launch_apart(jobs: list[Job], config: Config, cores: int) -> Iterator[Run]:
+    """Each job is a run of its own, on so many cores. One that fails leaves the rest to finish."""
+    threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(cores))}
+    results, codes, interrupted = _run_all(jobs, config, threads, together=False)
+    for result, code in zip(results, codes, strict=True):
+        yield _conclude([result], [code], interrupted)
+
+
+def _run_all(
+    jobs: list[Job], config: Config, variables: dict[str, str], together: bool
+) -> tuple[list[Any], list[int | None], bool]:
+    """Each process's result and exit code, and whether a stop was asked for."""
+    environment = os.environ | variables | {"PYTHONPATH": os.pathsep.join(sys.path)}
     with tempfile.TemporaryDirectory(prefix="pixelpg-") as scratch, stop_requests(False) as asked:
-        name = job.env if isinstance(job.env, str) else config.env.id
-        Path(scratch, "job").write_bytes(pack((job, sys.argv), name))
+        relay = LauncherEnd(jobs[0].hook, Path(scratch)) if jobs[0].hook else None
         # With -P, a worker imports from where we do, and not from whatever folder it runs in.
         start = [sys.executable, "-P", "-m", __name__, scratch, str(os.getpid())]
         workers: list[subprocess.Popen[bytes]] = []
         try:
-            for rank in range(count):
-                command = [*start, str(rank), str(count)]
+            for index, job in enumerate(jobs):
+                name = job.env if isinstance(job.env, str) else config.env.id
+                sent = replace(job, hook=relay.stand_in if relay else None)
+                Path(scratch, f"{index}.job").write_bytes(pack((sent, sys.argv), name))
+                command = [*start, str(index), str(len(jobs) if together else 1)]
                 # In a session of its own, a worker hears of Ctrl-C from us alone.
                 workers.append(subprocess.Popen(command, env=environment, start_new_session=True))
-            codes = _watch(workers, asked, Path(scratch, STOP))
+            codes = _watch(workers, asked, Path(scratch, STOP), relay, together)
         finally:
             for worker in workers:
                 _kill(worker)
-            reports = [Path(scratch, str(rank)) for rank in range(count)]
-            if job.progress and not reports[0].exists():
+            if relay:
+                relay.close()
+            reports = [Path(scratch, str(index)) for index in range(len(jobs))]
+            if workers and jobs[0].progress and not reports[0].exists():
                 restore_terminal()
         results = [pickle.loads(path.read_bytes()) if path.exists() else None for path in reports]
-    return _conclude(results, codes, asked())
+    return results, codes, asked()
 
 
 def _watch(
-    workers: list[subprocess.Popen[bytes]], asked: Callable[[], bool], stop: Path
+    workers: list[subprocess.Popen[bytes]],
+    asked: Callable[[], bool],
+    stop: Path,
+    relay: LauncherEnd | None,
+    together: bool,
 ) -> list[int | None]:
     deadline = float("inf")
     while True:
         codes = [worker.poll() for worker in workers]
         if None not in codes or time.monotonic() > deadline:
             return codes
-        if any(codes) or 0 in codes:
+        if together and (any(codes) or 0 in codes):
             patience = GRACE_SECONDS if any(codes) else WIND_DOWN_SECONDS
             deadline = min(deadline, time.monotonic() + patience)
         if asked():
             stop.touch()
-        time.sleep(0.05)
+        if not (relay and relay.serve(POLL_SECONDS)):
+            time.sleep(POLL_SECONDS)
 
 
 def _kill(worker: subprocess.Popen[bytes]) -> None:
@@ -123,22 +147,23 @@ def _conclude(results: list[Any], codes: list[int | None], interrupted: bool) ->
     raise next(result for result in results if isinstance(result, PeerLost))
 
 
-def _relay(stop: Path) -> None:
+def _pass_on_stop(stop: Path) -> None:
     while not stop.exists():
         time.sleep(0.1)
     signal.raise_signal(signal.SIGTERM)
 
 
-def _work(scratch: Path, parent: int, rank: int, count: int) -> None:
+def _work(scratch: Path, parent: int, index: int, count: int) -> None:
     exit_with_parent(parent)
-    threading.Thread(target=_relay, args=(scratch / STOP,), daemon=True).start()
+    threading.Thread(target=_pass_on_stop, args=(scratch / STOP,), daemon=True).start()
     from pixelpg.backend.ranks import Ranks
     from pixelpg.training.session import run_job
 
     result: Any
     try:
+        rank = index % count
         ranks = Ranks(rank, count, rank, count, f"file://{scratch / 'rendezvous'}")
-        job, sys.argv = unpack((scratch / "job").read_bytes())
+        job, sys.argv = unpack((scratch / f"{index}.job").read_bytes())
         with printing_notices():
             result = run_job(job, ranks)
     except (PixelpgError, Interrupted) as error:
@@ -147,8 +172,8 @@ def _work(scratch: Path, parent: int, rank: int, count: int) -> None:
     except (Exception, SystemExit) as error:
         traceback.print_exc()
         result = RunError(f"{type(error).__name__}: {error}")
-    (draft := scratch / f"{rank}.draft").write_bytes(pickle.dumps(result))
-    draft.replace(scratch / str(rank))
+    (draft := scratch / f"{index}.draft").write_bytes(pickle.dumps(result))
+    draft.replace(scratch / str(index))
     with contextlib.suppress(OSError):
         sys.stdout.flush()
     os._exit(0 if isinstance(result, Run | Interrupted) else 1)  # a broken group can hang at exit
