@@ -5,7 +5,7 @@ import pytest
 from gymnasium import spaces
 
 import pixelpg
-from tests.toy_games import Corners, corner
+from tests.toy_games import SMALL, Corners, corner
 
 
 class FloatCorners(Corners):
@@ -23,13 +23,13 @@ def floats(train):
 def test_an_agent_refuses_pictures_on_another_scale(floats, corners, caplog):
     agent, picture = pixelpg.load(floats), corner(1)
     for same in (picture / 255, (picture > 99).astype(np.uint8), np.zeros_like(picture)):
-        agent.act(same)
+        pixelpg.load(floats).act(same)
     assert not caplog.text
     for wrong in (picture, picture.astype(np.float32)):
         with pytest.raises(pixelpg.InputError, match=r"to 250, but .* float32 from 0 to 1"):
             agent.act(wrong)
-    with pytest.raises(pixelpg.InputError, match="uint8 from 0 to 255"):
-        pixelpg.load(corners).act((picture > 99).astype(np.float32))
+    with pytest.raises(pixelpg.InputError, match="holds fractions"):
+        pixelpg.load(corners).act(picture / 255)
 
 
 def test_a_scale_that_may_be_another_gets_one_notice(floats, caplog):
@@ -60,3 +60,17 @@ def test_depth_beside_colour_is_no_other_scale(train, caplog):
     assert pixelpg.load(run).act(DeepCorners().reset(seed=0)[0]) in range(4)
     assert pixelpg.evaluate(run, env=DeepCorners, episodes=2).mean <= 1
     assert "Scale it" not in caplog.text
+
+
+def test_a_game_may_go_beyond_the_range_in_which_it_began(floats, caplog):
+    agent = pixelpg.load(floats)
+    assert all(agent.act(corner(1) / scale) in range(4) for scale in (255, 1))
+    assert not caplog.text
+
+
+def test_a_misfit_is_named_in_training_and_never_locks_a_run_out(tmp_path, caplog):
+    config = SMALL | {"frames.range": [0, 1]}
+    run = pixelpg.train(Corners, config=config, steps=128, out=tmp_path / "run")
+    assert "may see one shade" in caplog.text
+    assert pixelpg.evaluate(run, env=Corners, episodes=2).mean <= 1
+    assert pixelpg.resume(run, env=Corners, steps=256).steps == 256

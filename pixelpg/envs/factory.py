@@ -46,8 +46,11 @@ def name_of(env: EnvLike) -> str:
 class EnvFactory:
     """Makes one environment after another. `given` stands in for the id if it is no string."""
 
-    def __init__(self, settings: EnvSettings, given: EnvLike = None) -> None:
+    def __init__(
+        self, settings: EnvSettings, given: EnvLike = None, substitute: bool = False
+    ) -> None:
         self.settings = settings
+        self.substitute = substitute  # for the game that a run was trained on
         self.given = None if isinstance(given, str | os.PathLike) else given
         self.single = self.given is not None and not callable(self.given)
         names = wrapper_names(settings.wrappers)  # held, so that they follow it to other processes

@@ -115,9 +115,9 @@ def make_layout(env_info: EnvInfo, config: Config) -> tuple[Layout, list[str]]:
     return layout, notes
 
 
-def check_fit(layout: Layout, env_info: EnvInfo, name: str) -> None:
+def check_fit(layout: Layout, env_info: EnvInfo, factory: EnvFactory) -> None:
     """Refuse an environment that a saved policy can't play."""
-    fix = "Use the environment that the run was trained on."
+    name, fix = factory.settings.id, "Use the environment that the run was trained on."
     if env_info.spaces.keys() != layout.agents.keys():
         raise InputError(
             f"{name} has agents {list(env_info.spaces)}, the policy {list(layout.agents)}. {fix}"
@@ -131,7 +131,7 @@ def check_fit(layout: Layout, env_info: EnvInfo, name: str) -> None:
                 f"the observations of {name}, {observations}, aren't the policy's. {fix}"
             )
     scales = ScaleCheck(layout)
-    for outcome in env_info.samples:
+    for outcome in env_info.samples if factory.substitute else ():
         scales.see(outcome.observations)
 
 

@@ -45,7 +45,7 @@ class Evaluator:
         if max_steps is not None and (not isinstance(max_steps, Integral) or max_steps < 1):
             raise InputError(f"--max-steps should be a whole number from 1 up, not {max_steps!r}.")
         self.factory, self.env_info = factory, env_info or probe(factory)
-        check_fit(layout, self.env_info, factory.settings.id)
+        check_fit(layout, self.env_info, factory)
         usual = ATARI_MAX_STEPS if self.env_info.emulator else MAX_STEPS
         max_steps = max_steps or max(self.env_info.time_limit or 0, usual)
         self.rules = EpisodeRules(

@@ -121,7 +121,13 @@ def _describe_box(
         size = (height, width)
     if frames.grey and channels not in (1, 3):
         notes.append(f"frames.grey averages the {channels} channels of {name} into one.")
-    low, high = frames.range or _value_range(name, box, _values_at(path, samples), notes)
+    seen = _values_at(path, samples)
+    low, high = frames.range or _value_range(name, box, seen, notes)
+    if seen.size and box.dtype.itemsize == 1 and np.ptp(seen) > FAINT * (high - low):
+        notes.append(
+            f"{name} is taken to run from {low:g} to {high:g}, but it ran from {seen.min():.4g} to "
+            f"{seen.max():.4g}, so the network may see one shade. Set frames.range to suit it."
+        )
     return Picture(
         path=path,
         source_shape=shape,

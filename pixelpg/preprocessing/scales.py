@@ -15,7 +15,10 @@ USUAL_RANGES = (0, 1), (-1, 1), (0, 255)
 
 
 class ScaleCheck:
-    """Refuses what can only be another scale, and gives one notice for what may be."""
+    """Refuses what can only be another scale, and gives one notice for what may be.
+
+    One picture on the right scale settles it, as a game may later go beyond its usual range.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self._pictures = {
@@ -27,6 +30,7 @@ class ScaleCheck:
             for agent, team in layout.agents.items()
         }
         self._noticed = False
+        self._settled: set[tuple[Picture, np.dtype]] = set()
 
     def see(self, observations: Mapping[str, Any]) -> None:
         for agent, observation in observations.items():
@@ -39,6 +43,8 @@ class ScaleCheck:
                     self._check(spec, picture)
 
     def _check(self, spec: Picture, picture: np.ndarray) -> None:
+        if (spec, picture.dtype) in self._settled:
+            return
         least, most, span = float(picture.min()), float(picture.max()), spec.high - spec.low
         if picture.shape != spec.source_shape or not np.isfinite([least, most]).all():
             return
@@ -48,13 +54,14 @@ class ScaleCheck:
         beyond = (lows < spec.low - span / 2) | (highs > spec.high + span / 2)
         # One varied channel within the range is enough, as colour may lie beside depth.
         if not (faint or (beyond.any() and np.all(beyond | (lows == highs)))):
+            self._settled |= {(spec, picture.dtype)} if least < most else set()
             return
         message = (
             f"the {label(spec.path)} is {picture.dtype} from {least:.4g} to {most:.4g}, but the "
             f"policy learned from {spec.source_dtype} from {spec.low:g} to {spec.high:g}. Scale "
             "it as it was in training."
         )
-        if most - least >= FAINT * span or (faint and np.dtype(spec.source_dtype).kind != "f"):
+        if most - least >= FAINT * span:
             raise EnvFault(message)
         if not self._noticed:
             log.warning(message)

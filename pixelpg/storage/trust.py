@@ -23,7 +23,7 @@ def factory_for(saved: EnvSettings, env: EnvLike, trust: bool, say: bool = True)
     """The environment that the user names, or else the run's own."""
     own = saved._ownership if isinstance(saved, RunsEnv) else None
     held = own.objects if own else {}
-    settings = EnvSettings(**dict(saved))
+    settings, same = EnvSettings(**dict(saved)), True
     if env is not None:
         name = name_of(env)
         same = name.rpartition(":")[2] == saved.id.rpartition(":")[2]
@@ -34,7 +34,7 @@ def factory_for(saved: EnvSettings, env: EnvLike, trust: bool, say: bool = True)
             )
         settings = settings.model_copy(update={"id": name, "kwargs": saved.kwargs if same else {}})
     maker = held.get(saved.id, _in_this_script(saved.id)) if env is None else env
-    if maker is None and _unimportable(saved.id):
+    if maker is None and unimportable(saved.id):
         raise InputError(
             "this run's environment has no name that can be imported. Give it with "
             "--env path/file.py:name"
@@ -43,7 +43,7 @@ def factory_for(saved: EnvSettings, env: EnvLike, trust: bool, say: bool = True)
         _refuse_code(saved, named=env is not None)
     for name in wrapper_names(saved.wrappers):
         _reach("wrapper", name, held)
-    return EnvFactory(settings, maker)
+    return EnvFactory(settings, maker, substitute=not same)
 
 
 def algo_for(saved: str, algo: Any, trust: bool, own: Ownership) -> Any:
@@ -51,7 +51,7 @@ def algo_for(saved: str, algo: Any, trust: bool, own: Ownership) -> Any:
     if algo is not None or not names_code(saved):
         return algo or saved
     found = own.objects.get(saved) or _in_this_script(saved)
-    if found is None and _unimportable(saved):
+    if found is None and unimportable(saved):
         raise InputError(
             "this run's learner has no name that can be imported. Give it with "
             "--algo path/file.py:name"
@@ -88,14 +88,14 @@ def _reach(role: str, name: str, held: dict[str, Any]) -> None:
     """Make the name stand for what it did in training."""
     if name in held:
         Given({name: held[name]})
-    elif _unimportable(name) and _in_this_script(name) is None:
+    elif unimportable(name) and _in_this_script(name) is None:
         raise InputError(
             f"this run's {role}, {name!r}, was defined in the script or notebook that trained it. "
             "Open the run from there, or define it in a module of its own before you train."
         )
 
 
-def _unimportable(name: str) -> bool:
+def unimportable(name: str) -> bool:
     return not name or bool(re.search(UNIMPORTABLE, name))
 
 

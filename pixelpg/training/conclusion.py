@@ -3,9 +3,11 @@
 import json
 
 from pixelpg.errors import command_line
+from pixelpg.given import wrapper_names
 from pixelpg.nets.normalizers import InputNormalizer
 from pixelpg.storage.baselines import save_baseline
 from pixelpg.storage.runs import CONFIG, RunFolder
+from pixelpg.storage.trust import unimportable
 from pixelpg.training.diagnosis import Cause, diagnose
 from pixelpg.training.plan import Plan, has_pictures
 from pixelpg.training.recipe import describe_random_play, describe_recipe
@@ -50,8 +52,10 @@ def _saw_nothing(trainer: Trainer) -> bool:
 
 
 def _command(cause: Cause, trainer: Trainer, folder: RunFolder) -> str:
-    """A game that was given as an object may have no name by which a command could find it."""
-    in_python = trainer.plan.factory.given is not None
+    """Code that was given as an object may have no name by which a command could find it."""
+    had = trainer.plan.config
+    names = had.algo, had.model.encoder, *wrapper_names(had.env.wrappers)
+    in_python = trainer.plan.factory.given is not None or any(map(unimportable, names))
     words: list[object] = ["pixelpg", cause.command]
     if cause.command == "resume":
         longer = max(2 * trainer.stats.step, trainer.plan.config.steps)

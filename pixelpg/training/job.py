@@ -1,12 +1,14 @@
 """What a worker is asked to do, and what it reports back."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pixelpg.config.reading import Layer
 from pixelpg.envs.factory import EnvLike, name_of
+from pixelpg.errors import PixelpgError
 from pixelpg.given import Given
 from pixelpg.training.hook import AfterUpdate
 
@@ -54,3 +56,13 @@ class Interrupted(KeyboardInterrupt):
 
     def __str__(self) -> str:
         return f"interrupted at step {self.run.steps:,}; the run is saved in {self.run.path}"
+
+
+Outcome = Run | PixelpgError | KeyboardInterrupt
+
+
+def outcome_of(work: Callable[..., Run], *arguments: Any) -> Outcome:
+    try:
+        return work(*arguments)
+    except (PixelpgError, KeyboardInterrupt) as error:
+        return error

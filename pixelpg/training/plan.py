@@ -88,7 +88,7 @@ def plan_for(
         raise InputError(
             "every team is frozen, so nothing would learn. Use `pixelpg eval` instead."
         )
-    factory = EnvFactory(config.env, factory.given)
+    factory = EnvFactory(config.env, factory.given, factory.substitute)
     plan = Plan(config, learner, factory, env_info, layout, notes, recipe, played)
     plan.baseline = baseline_of(played.episodes) if played else None
     plan.notes += notices(plan, asked)

@@ -10,10 +10,10 @@ import psutil
 from pixelpg.config.reading import merge
 from pixelpg.config.resolving import validate
 from pixelpg.config.settings import Config
-from pixelpg.envs.factory import name_of
-from pixelpg.errors import InputError
+from pixelpg.envs.factory import name_of, pack
+from pixelpg.errors import InputError, command_line, log
 from pixelpg.storage.runs import CONFIG, RunFolder
-from pixelpg.training.job import Job, Run
+from pixelpg.training.job import Job, Outcome, Run, outcome_of
 from pixelpg.training.remote import side_by_side
 
 MAX_SEEDS = 1000
@@ -48,15 +48,43 @@ def train_seeds(
         for each in jobs:
             validate(each.settings)
             RunFolder(each.folder or "").check_unused()
-        runs = []
-        for wave in (jobs[start : start + at_once] for start in range(0, len(jobs), at_once)):
-            runs += side_by_side(wave, config, cores) if len(wave) > 1 else [run_one(*wave)]
-        return runs
+        outcomes: list[Outcome] = []
+        runs: list[Run] = []
+        stopped = False
+        while len(runs) == len(outcomes) < len(jobs) and not stopped:
+            wave = jobs[len(runs) :][:at_once]
+            ended, stopped = (
+                side_by_side(wave, config, cores)
+                if wave[1:]
+                else ([outcome_of(run_one, *wave)], False)
+            )
+            outcomes += ended
+            runs += [each for each in ended if isinstance(each, Run)]
+        if len(runs) == len(jobs):
+            return runs
+        _say_what_is_left(parent, seeds, outcomes)
+        raise next((each for each in outcomes if not isinstance(each, Run)), KeyboardInterrupt())
+
+
+def _say_what_is_left(parent: RunFolder, seeds: list[int], outcomes: list[Outcome]) -> None:
+    begun = [seed for seed in seeds if RunFolder(parent.for_seed(seed)).inside(CONFIG).exists()]
+    for seed, outcome in zip(seeds, outcomes, strict=False):
+        if isinstance(outcome, Run):
+            log.warning(f"seed {seed} finished.")
+        elif seed in begun:
+            resume = command_line(["pixelpg", "resume", parent.for_seed(seed)])
+            log.warning(f"seed {seed} didn't finish. Go on with: {resume}")
+    if begun and (left := ",".join(str(seed) for seed in seeds if seed not in begun)):
+        log.warning(f"to add the seeds that never began, give --seeds {left} --out {parent.path}")
 
 
 def _at_once(job: Job, config: Config, cores: int) -> int:
     instance = not (callable(job.env) or isinstance(job.env, str | os.PathLike | None))
     if job.hook or instance or config.env.count == 1 or config.workers > 1:
+        return 1
+    try:
+        pack(job, config.env.id)
+    except InputError:  # it can't leave this process
         return 1
     fitting = psutil.virtual_memory().available // RUN_BYTES
     return max(1, min(cores // (config.threads or 1), fitting))

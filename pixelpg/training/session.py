@@ -99,7 +99,7 @@ def _build(
     runtime, cores = make_runtime(config, ranks, config.env.count), cores_for(config, ranks)
     stack.enter_context(computing(runtime.device, cores if has_pictures(plan.layout) else 1))
     if saved:
-        check_fit(saved.layout, plan.env_info, config.env.id)
+        check_fit(saved.layout, plan.env_info, plan.factory)
         plan.layout, policies = saved.layout, saved.policies
     else:
         policies = new_policies(plan)

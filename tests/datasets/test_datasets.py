@@ -155,8 +155,8 @@ def test_pictures_on_another_scale_are_refused(corners, cockpit, tmp_path):
     with pytest.raises(pixelpg.InputError, match=r"uint8.*0 to 1"):
         pixelpg.evaluate(cockpit, dataset=tmp_path / "bytes")
     (floats := tmp_path / "floats").mkdir()
-    write_logs(floats, 1, observations=np.float32([corner(0), corner(1)]) // 200)
-    with pytest.raises(pixelpg.InputError, match=r"float32.*0 to 255"):
+    write_logs(floats, 1, observations=np.float32([corner(0), corner(1)]) / 255)
+    with pytest.raises(pixelpg.InputError, match=r"fractions.*uint8"):
         pixelpg.evaluate(corners, dataset=floats)
 
 

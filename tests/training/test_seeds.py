@@ -1,4 +1,5 @@
 import os
+import threading
 import time
 
 import gymnasium as gym
@@ -45,3 +46,31 @@ def test_seeds_train_at_the_same_time_where_there_are_cores(tmp_path, monkeypatc
     runs = pixelpg.train(waits_for_another, config=config, seeds=[3, 4], out=tmp_path / "runs")
     assert [RunFolder(run).read_config().seed for run in runs] == [3, 4]
     assert pixelpg.evaluate(runs[1], episodes=2).mean > 5
+
+
+@pytest.mark.parametrize("cores", [1, 2])
+def test_a_seed_that_fails_is_named_with_those_that_are_left(cores, tmp_path, monkeypatch, caplog):
+    def breaks_in_the_second_run():
+        def reward(value):
+            assert not (out / "seed-7/config.toml").exists()
+            return value
+
+        return gym.wrappers.TransformReward(gym.make("CartPole-v1"), reward)
+
+    out = tmp_path / "runs"
+    monkeypatch.setattr("pixelpg.backend.device.usable_cores", lambda: cores)
+    monkeypatch.setattr("pixelpg.training.seeds.RUN_BYTES", 1)
+    with pytest.raises(pixelpg.RunError, match="AssertionError"):
+        pixelpg.train(breaks_in_the_second_run, config=TINY, seeds=[5, 7, 9], out=out)
+    assert f"seed 7 didn't finish. Go on with: pixelpg resume {out / 'seed-7'}" in caplog.text
+    assert "never began, give `seeds` 9" in caplog.text and not (out / "seed-9").exists()
+
+
+def test_seeds_take_turns_if_the_game_cannot_leave_this_process(tmp_path):
+    lock = threading.Lock()
+
+    def make():
+        with lock:
+            return gym.make("CartPole-v1")
+
+    assert len(pixelpg.train(make, config=TINY, seeds=[1, 2], out=tmp_path)) == 2

@@ -11,12 +11,14 @@ from pixelpg.envs.processes import sendable
 from pixelpg.errors import PixelpgError, RunError
 from pixelpg.training.hook import AfterUpdate, Ask, Call, Line
 
+HOST = "127.0.0.1"
+
 
 class WorkerEnd:
     """Stands in for the hook. It listens, so that the launcher never waits on a dead worker."""
 
-    def __init__(self, address_file: Path, key: bytes) -> None:
-        self._address_file, self._key = address_file, key
+    def __init__(self, port_file: Path, key: bytes) -> None:
+        self._port_file, self._key = port_file, key
         self._pipe: Connection | None = None
 
     def __call__(self, line: Line, ask: Ask) -> bool:
@@ -31,23 +33,23 @@ class WorkerEnd:
         return word
 
     def _accept(self) -> Connection:
-        with Listener(authkey=self._key) as listener:
-            (draft := self._address_file.with_suffix(".draft")).write_text(str(listener.address))
-            draft.replace(self._address_file)
+        with Listener((HOST, 0), authkey=self._key) as listener:
+            (draft := self._port_file.with_suffix(".draft")).write_text(str(listener.address[1]))
+            draft.replace(self._port_file)
             return listener.accept()
 
 
 class LauncherEnd:
     def __init__(self, hook: AfterUpdate, scratch: Path) -> None:
-        self._hook, self._address_file, self._key = hook, scratch / "hook", os.urandom(32)
+        self._hook, self._port_file, self._key = hook, scratch / "hook", os.urandom(32)
         self._pipe: Connection | None = None
-        self.stand_in = WorkerEnd(self._address_file, self._key)
+        self.stand_in = WorkerEnd(self._port_file, self._key)
 
     def serve(self, seconds: float) -> bool:
         """Call the hook if an update comes within that time. False if no worker is connected."""
         with contextlib.suppress(EOFError, OSError):  # a worker's death is reported as such
             if self._pipe is None:
-                self._pipe = Client(self._address_file.read_text(), authkey=self._key)
+                self._pipe = Client((HOST, int(self._port_file.read_text())), authkey=self._key)
             if wait([self._pipe], seconds):
                 stop = self._hook(self._pipe.recv(), self._ask)
                 self._pipe.send_bytes(cloudpickle.dumps(stop))

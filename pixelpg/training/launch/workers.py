@@ -13,7 +13,7 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,7 @@ from pixelpg.errors import (
     show_cause,
 )
 from pixelpg.lifetime import descendants, describe_exit, exit_with_parent, kill_all
-from pixelpg.training.job import Interrupted, Job, Run
+from pixelpg.training.job import Interrupted, Job, Outcome, Run, outcome_of
 from pixelpg.training.launch.hook_relay import LauncherEnd
 from pixelpg.training.launch.signals import stop_requests
 from pixelpg.training.progress import restore_terminal
@@ -53,12 +53,12 @@ def launch(job: Job, config: Config) -> Run:
     return _conclude(*_run_all([job] * count, config, network, together=True))
 
 
-def launch_apart(jobs: list[Job], config: Config, cores: int) -> Iterator[Run]:
-    """Each job is a run of its own, on so many cores. One that fails leaves the rest to finish."""
+def launch_apart(jobs: list[Job], config: Config, cores: int) -> tuple[list[Outcome], bool]:
+    """How each run ended, on so many cores of its own, and whether a stop was asked for."""
     threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(cores))}
     results, codes, interrupted = _run_all(jobs, config, threads, together=False)
-    for result, code in zip(results, codes, strict=True):
-        yield _conclude([result], [code], interrupted)
+    pairs = zip(results, codes, strict=True)
+    return [outcome_of(_conclude, [each], [code], interrupted) for each, code in pairs], interrupted
 
 
 def _run_all(
@@ -133,7 +133,7 @@ def _conclude(results: list[Any], codes: list[int | None], interrupted: bool) ->
         if isinstance(result, InputError):
             raise result
         if isinstance(result, RunError) and not isinstance(result, PeerLost):
-            raise RunError(f"worker {rank}: {result}")
+            raise RunError(f"worker {rank}: {result}") if len(results) > 1 else result
     if interrupted:
         raise KeyboardInterrupt
     for rank, (result, code) in enumerate(zip(results, codes, strict=True)):
