@@ -101,14 +101,15 @@ def atari5(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]
     from pixelpg.envs.factory import EnvFactory
     from pixelpg.evaluation.references import reference_for
 
+    envs, seed = [f"ALE/{game}-v5" for game in ATARI_5], options.seeds[0]
+    missing = [env for env in envs if f"{env}, seed {seed}" not in saved.get("scores", {})]
+    runs = scores(saved, argparse.Namespace(**vars(options) | {"games": missing}))
     result, exponent = {}, 0.0
-    for game, weight in ATARI_5.items():
-        env = f"ALE/{game}-v5"
-        run = run_pixelpg(env, "--seed", options.seeds[0], "--device", options.device)
-        result[game] = mean_of_last_episodes(run.lines, 100)
+    for env, (game, weight) in zip(envs, ATARI_5.items(), strict=True):
+        result[game] = runs[f"{env}, seed {seed}"]["mean_of_100"]
         percent = 100 * reference_for(EnvFactory(EnvSettings(id=env))).normalize(result[game])
         exponent += weight * math.log10(1 + max(percent, 0))
-    return {"score": round(10**exponent - 1, 1), "games": result}
+    return {"score": round(10**exponent - 1, 1), "seed": seed, "games": result}
 
 
 def scores(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
@@ -134,10 +135,12 @@ def scores(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]
             "curve": run.curve(25),
         }
 
-    with ThreadPoolExecutor(len(options.games) if options.threads else 1) as pool:
-        names = (f"{env}, seed {seed}" for env in options.games)
-        results = dict(zip(names, pool.map(measure, options.games), strict=True))
-    return read().get("scores", {}) | results  # afresh: another game may have ended meanwhile
+    side_by_side = describe_machine()["cores"] // options.threads if options.threads else 1
+    with ThreadPoolExecutor(max(1, side_by_side)) as pool:
+        for env, result in zip(options.games, pool.map(measure, options.games), strict=True):
+            # Read afresh, since another process may have saved a game meanwhile.
+            save("scores", read().get("scores", {}) | {f"{env}, seed {seed}": result})
+    return read().get("scores", {})
 
 
 def recipe(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
@@ -229,7 +232,7 @@ def main() -> None:
         "--device", default="cpu", help="for `scores` and `atari5`; the rest is on the CPU"
     )
     parser.add_argument(
-        "--threads", type=int, default=0, help="run `scores` side by side, on this many each"
+        "--threads", type=int, default=0, help="run games side by side, on this many each"
     )
     parser.add_argument("--algos", nargs="+", default=["ppo", "reinforce", "a2c", "dqn"])
     parser.add_argument("--keep", type=Path, help="keep the Atari runs here; `scores` resumes them")
