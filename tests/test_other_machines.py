@@ -57,6 +57,27 @@ def test_processes_fit_256_descriptors_and_any_name_fits_an_old_code_page(tmp_pa
     assert done.returncode == 0 and b"u8d70" in done.stdout, done.stderr
 
 
+UNGUARDED = """
+import gymnasium as gym
+import pixelpg
+from tests.envs.tasks import Cue
+
+print("the script began")
+gym.register("Typed-v0", lambda: Cue())
+config = {"env.backend": "process", "env.count": 2, "learn.rollout_steps": 8}
+for index, game in enumerate(["Typed-v0", lambda: Cue()]):
+    print(pixelpg.train(game, config=config, steps=16, out=f"run-{index}", progress=False).steps)
+"""
+
+
+def test_processes_need_no_main_guard_and_take_lambdas_and_a_scripts_own_ids(tmp_path):
+    (tmp_path / "script.py").write_text(UNGUARDED)
+    settings = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    words = [sys.executable, "script.py"]
+    done = subprocess.run(words, cwd=tmp_path, env=settings, capture_output=True, text=True)
+    assert done.stdout.splitlines() == ["the script began", "16", "16"], done.stderr
+
+
 class Unbounded(gym.Env):
     """Each worker would measure another range of its picture."""
 

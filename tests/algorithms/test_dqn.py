@@ -5,6 +5,7 @@ import torch
 from gymnasium import spaces
 
 import pixelpg
+from pixelpg.storage.runs import RunFolder
 from tests.algorithms.rig import SMALL, Noise, Rig, Script
 
 PLAIN = {
@@ -110,6 +111,18 @@ def test_a_resumed_run_keeps_its_epsilon_replay_and_target(tmp_path):
     pixelpg.resume(tmp_path / "parts", steps=200, env=Noise, progress=False)
     whole, parts = (tmp_path / name / "policy.safetensors" for name in ("whole", "parts"))
     assert whole.read_bytes() == parts.read_bytes()
+
+
+def test_a_run_resumes_with_more_environments_and_its_own_head(tmp_path, caplog):
+    config = SMALL | {"env.count": 2, "dqn.warmup": 50, "dqn.batch": 8}
+    run = RunFolder(pixelpg.train(Noise, "dqn", config=config, steps=100, out=tmp_path))
+    before, file = len(run.read_metrics()), run.inside("config.toml")
+    edited = file.read_text().replace("count = 2", "count = 3")
+    file.write_text(edited.replace("dueling = true", "dueling = false"))
+    pixelpg.resume(tmp_path, steps=200, env=Noise, progress=False)
+    assert "loss" in run.read_metrics()[before]  # the replay was kept, so there is no new warm-up
+    after = run.read_config()
+    assert (after.env.count, after.dqn.dueling) == (3, True) and "dqn.dueling" in caplog.text
 
 
 @pytest.mark.parametrize(

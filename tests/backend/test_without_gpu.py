@@ -8,8 +8,10 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from pixelpg.backend import graphs
+from pixelpg.backend.device import pick_device
 from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.backend.trees import leaves
+from pixelpg.errors import InputError
 from pixelpg.nets.policy import make_policy
 from pixelpg.nets.precision import settle_precision
 from pixelpg.training.rollout_writer import acting_function, blank_rollout
@@ -102,3 +104,15 @@ def test_a_precision_that_fails_is_turned_off(make_trainer, monkeypatch, caplog)
 def test_a_missing_device_is_refused_before_any_work(cli, tmp_path):
     code, _, error = cli("train", "--device", "cuda:99", "--out", tmp_path / "run")
     assert code == 2 and "cuda:99" in error and not (tmp_path / "run").exists()
+
+
+def test_a_card_that_torch_lists_but_cannot_use_is_passed_over_or_refused(monkeypatch, caplog):
+    def no_kernel(*_, **__):
+        raise RuntimeError("CUDA error: no kernel image is available")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch, "ones", no_kernel)
+    assert pick_device("auto").type == "cpu" and "no kernel image" in caplog.text
+    with pytest.raises(InputError, match=r"no kernel image.*--device cpu"):
+        pick_device("cuda")

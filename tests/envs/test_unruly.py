@@ -24,6 +24,7 @@ from pixelpg.envs import factory as factories
 from pixelpg.envs.backends import open_envs
 from pixelpg.envs.factory import EnvFactory
 from pixelpg.envs.runner import EpisodeRules
+from pixelpg.storage.runs import RunFolder
 from pixelpg.training.plan import make_plan
 from pixelpg.types import Decision
 from tests.envs import unruly
@@ -50,6 +51,35 @@ def test_one_copy_is_all_that_any_command_opens(tmp_path):
     assert len(pixelpg.evaluate(run, env=unruly.Counted, episodes=3).returns) == 3
     pixelpg.record(run, tmp_path / "play.gif", env=unruly.Counted, episodes=2)
     assert not unruly.Counted.open
+
+
+@pytest.mark.parametrize(
+    ("env", "config"),
+    [
+        (unruly.Counted, {"env.count": 1, "env.kwargs.most": 1}),
+        ("tests.envs.pygame_game:Quitter", {}),
+    ],
+)
+def test_evaluations_leave_the_copies_that_train_alone(env, config, tmp_path):
+    run = train(env, tmp_path, **config, **{"eval.every": 16, "eval.episodes": 2})
+    assert sum("eval_score" in line for line in RunFolder(run).read_metrics()) >= 2
+
+
+def test_a_game_that_draws_nothing_under_sdls_dummy_driver_is_seen(monkeypatch):
+    for name in ("SDL_VIDEODRIVER", "DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+
+    def game():
+        shown = os.environ.get("SDL_VIDEODRIVER") != "dummy"
+        return Cue(gym.spaces.Box(0, 255, (8, 8), np.uint8), lambda _: np.full((8, 8), 99 * shown))
+
+    with opened(game, 1) as envs:
+        assert envs.reset([0]).teams["agent"].obs[0].min() == 99
+
+
+def test_a_modules_thread_is_there_in_every_process(tmp_path):
+    config = {"env.backend": "process", "env.timeout": 20}
+    assert train(unruly.threaded, tmp_path, **config).steps == 32
 
 
 def test_copies_are_closed_when_a_later_one_fails():
@@ -122,6 +152,18 @@ def test_a_stall_ends_any_command(command, at, stalling_run, cli, tmp_path, monk
     code, _, err = cli(command, stalling_run.path, "--env", "tests.envs.unruly:Stalling", *out)
     assert code == 1 and "no answer for 0.5 s" in err
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_a_stall_in_a_later_copys_constructor_ends_the_run(monkeypatch):
+    monkeypatch.setattr(factories, "LEAST_SECONDS_TO_MAKE", 0)
+
+    def game():
+        time.sleep(30 * (len(unruly.Counted.open) == 2))
+        return unruly.Counted()
+
+    with pytest.raises(pixelpg.RunError, match="no answer"):
+        opened(game, 3, backend="serial", timeout=0.5)
+    assert not unruly.Counted.open
 
 
 def test_a_stall_in_a_replay_ends_it_and_one_in_close_loses_nothing(monkeypatch, caplog):
@@ -265,3 +307,12 @@ def test_atari_takes_no_limit_on_frames_to_mean_none():
         envs.reset([0])
         idle = {"agent": Decision(np.zeros((1, 1)), np.zeros((1, 1, 6)))}
         assert [envs.step(idle).steps for _ in range(5)] == [1] * 5
+
+
+def test_atari_skips_frames_when_it_shows_its_memory():
+    env = EnvFactory(EnvSettings(id="PongNoFrameskip-v4", kwargs={"obs_type": "ram"}, frame_skip=3))
+    with closing(env.make()) as game:
+        start = game.reset(seed=0)[1]["episode_frame_number"]
+        memory, *_, info = game.step(0)
+        assert info["episode_frame_number"] == start + 3
+        np.testing.assert_equal(memory, game.unwrapped.ale.getRAM())

@@ -5,12 +5,15 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 from gymnasium import spaces
 
 from tests.envs.tasks import Cue, Recall, bands
+
+HELPER = ThreadPoolExecutor(1)  # a forked copy of it would have no thread
 
 
 class Counted(Recall):
@@ -111,6 +114,10 @@ class Whereabouts(Recall):
 
 class EntangledWhereabouts(Entangled):
     process = Whereabouts.process
+
+
+def threaded():
+    return Cue(draw=lambda cue: HELPER.submit(int, cue).result())
 
 
 def talkative(render_mode=None):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pixelpg.evaluation.images import read_image
+from pixelpg.evaluation.images import images_in, read_image
 from tests.toy_games import Corners, corner
 
 
@@ -81,6 +81,13 @@ def test_files_that_are_left_out_of_a_folder_are_named(cli, corners, tmp_path):
     (tmp_path / "b.heic").touch()
     code, out, err = cli("predict", corners, tmp_path)
     assert code == 0 and "a.png" in out and "b.heic" in err
+
+
+def test_decimals_in_names_sort_by_their_value(tmp_path):
+    names = ["t0.25.png", "t0.5.png", "t2.png", "t10.png"]
+    for name in names:
+        (tmp_path / name).touch()
+    assert [path.name for path in images_in(tmp_path)] == names
 
 
 def test_a_stack_is_fed_in_natural_order_and_emptied_between_folders(predict, train, tmp_path):
