@@ -82,7 +82,10 @@ def check_linked(origin: str, extra: str, folder: Path, runs: Path) -> list[str]
     problems = [] if any(folder.glob("lib/*/*/pixelpg-*/licenses/LICENSE")) else ["no licence"]
     problems += [each for line in BASE_COMMANDS for each in problems_with(folder, runs, line)]
     for name, line in EXTRA_COMMANDS.items():
-        problems += problems_with(folder, runs, line, refusal=f'pip install "pixelpg[{name}]"')
+        if name == "play":  # a game that can't render is filmed from its observations
+            problems += problems_with(folder, runs, line, says="pygame is not installed")
+        else:
+            problems += problems_with(folder, runs, line, 2, f'pip install "pixelpg[{name}]"')
     return problems
 
 
@@ -95,11 +98,11 @@ def check_lowest(wheel: str, folder: Path, runs: Path) -> list[str]:
     return [each for line in lines for each in problems_with(folder, runs, line)]
 
 
-def problems_with(folder: Path, runs: Path, line: str, refusal: str = "") -> list[str]:
+def problems_with(folder: Path, runs: Path, line: str, code: int = 0, says: str = "") -> list[str]:
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
     words = [folder / "bin/pixelpg", *line.split()]
     done = subprocess.run(words, cwd=runs, env=environment, capture_output=True, text=True)
-    if done.returncode == (2 if refusal else 0) and refusal in done.stderr:
+    if done.returncode == code and says in done.stderr:
         return []
     return [f"`{line}` exited with {done.returncode}: {done.stderr[-400:]}"]
 
