@@ -1,6 +1,6 @@
 from .agent import Agent as Agent
 from .agent import load as load
-from .datasets.collect import collect as collect
+from .evaluation.episodes import collect as collect
 from .errors import InputError as InputError
 from .errors import PixelpgError as PixelpgError
 from .errors import RunError as RunError
@@ -8,14 +8,14 @@ from .evaluation.compare import compare as compare
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.plot import plot as plot
 from .evaluation.predict import predict as predict
-from .evaluation.report import Report as Report
+from .evaluation.reports import Report as Report
 from .exporting.write import export as export
 from .maths.returns import discounted_returns as discounted_returns
 from .recording.record import record as record
-from .training.api import Run as Run
+from .training.job import Run as Run
 from .training.api import resume as resume
 from .training.api import train as train
-from .training.checking import check as check
+from .planning.check import check as check
 from .training.online import OnlineAgent as OnlineAgent
 
 __version__: str

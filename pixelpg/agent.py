@@ -1,17 +1,19 @@
-"""A trained policy, for use in the caller's own loop."""
+"""A trained policy at play: in the caller's own loop, or in one of ours."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
+from pixelpg.backend.trees import tree_map
 from pixelpg.errors import InputError
-from pixelpg.nets.actor import Actor
+from pixelpg.nets.policy import Acted, Inputs, Policy
+from pixelpg.preprocessing.frames import ScaleCheck
 from pixelpg.preprocessing.preprocessor import Preprocessor
-from pixelpg.preprocessing.scales import ScaleCheck
 from pixelpg.specs import SOLO
+from pixelpg.storage.files import PathLike
 from pixelpg.storage.policies import SavedPolicy, load_policy
-from pixelpg.storage.runs import PathLike
 
 
 class Prediction(NamedTuple):
@@ -24,8 +26,8 @@ class Agent:
     """What `pixelpg.load` returns. Crop, resize, colour, stack and memory live inside it."""
 
     def __init__(self, saved: SavedPolicy, seed: int | None = None) -> None:
-        self._layout = saved.layout
-        self._preprocessor, self._scales = Preprocessor(saved.layout), ScaleCheck(saved.layout)
+        self._specs = saved.specs
+        self._preprocessor, self._scales = Preprocessor(saved.specs), ScaleCheck(saved.specs)
         self._rng = np.random.default_rng(seed)
         self._actors = {
             name: Actor(policy, len(policy.team.agents)) for name, policy in saved.policies.items()
@@ -40,11 +42,11 @@ class Agent:
 
         With several agents, the observation, the mask and the result are dicts by agent name.
         """
-        if not self._layout.multi_agent:
+        if not self._specs.multi_agent:
             return self._act({SOLO: observation}, {SOLO: mask}, greedy)[SOLO]
         if not isinstance(observation, Mapping) or not isinstance(mask, Mapping | None):
             raise InputError(
-                f"give dicts by agent name; the agents are {list(self._layout.agents)}."
+                f"give dicts by agent name; the agents are {list(self._specs.agents)}."
             )
         keys = {str(key): key for key in observation}
         observations = {name: observation[key] for name, key in keys.items()}
@@ -59,7 +61,7 @@ class Agent:
         It counts as a step of the episode, so call it in place of `act`, and not as well.
         """
         action = self.act(observation, mask, greedy)
-        if not self._layout.multi_agent:
+        if not self._specs.multi_agent:
             return self._explain(SOLO, action)
         return {key: self._explain(str(key), each) for key, each in action.items()}
 
@@ -67,18 +69,22 @@ class Agent:
         self, observations: dict[str, Any], masks: dict[str, Any], greedy: bool
     ) -> dict[str, Any]:
         self._scales.see(observations)
-        rows = self._preprocessor.see(observations, masks, observations.keys())
-        decisions = {}
+        raw = self._preprocessor.reader.read(observations, masks)
+        self._preprocessor.see(raw)
+        actions, probabilities = {}, {}
         for name, actor in self._actors.items():
-            noise = actor.policy.draw_noise(self._rng, len(rows[name].first))
-            decisions[name] = actor.decide(*rows[name][:3], None if greedy else noise)
-        return self._preprocessor.decide(decisions, observations.keys())
+            noise = actor.policy.draw_noise(self._rng, len(actor.policy.team.agents))
+            actions[name] = actor.decide(
+                *self._preprocessor.inputs(name), None if greedy else noise
+            )
+            probabilities[name] = actor.probabilities
+        return self._preprocessor.decode(raw.present, actions, probabilities).get(0, {})
 
     def _explain(self, agent: str, action: Any) -> Prediction:
         actor = next(a for a in self._actors.values() if agent in a.policy.team.agents)
         team, acted = actor.policy.team, actor.acted
         member = team.agents.index(agent)
-        chances = acted.distribution.log_probs[0, member].exp().numpy()
+        chances = actor.probabilities[member]
         rows = [row[:size] for row, size in zip(chances, team.actions.choices, strict=True)]
         probabilities = rows[0] if len(rows) == 1 else rows or None
         return Prediction(action, probabilities, float(acted.value[0, member]))
@@ -87,3 +93,32 @@ class Agent:
 def load(run: PathLike, *, seed: int | None = None, trust: bool = False) -> Agent:
     """Open a run folder or a policy file. `seed` makes the sampled actions repeatable."""
     return Agent(load_policy(run, trust), seed)
+
+
+class Actor:
+    inputs: Inputs  # of the latest decision, `[1, B]`
+    acted: Acted
+
+    def __init__(self, policy: Policy, columns: int) -> None:
+        self.policy = policy
+        self._carry = torch.zeros(columns, policy.carry_size)
+
+    def decide(
+        self,
+        obs: Sequence[np.ndarray],
+        mask: np.ndarray,
+        first: np.ndarray,
+        noise: np.ndarray | None = None,
+    ) -> np.ndarray:
+        """A flat action for each column. With no noise, they are the greedy ones."""
+        if noise is None:
+            noise = np.zeros((len(first), self.policy.noise_size), np.float32)
+        arrays = Inputs(tuple(obs), mask, first, self._carry)  # type: ignore[arg-type]
+        self.inputs = tree_map(lambda x: torch.as_tensor(x)[None], arrays)
+        self.acted, self._carry = self.policy.act(self.inputs, torch.from_numpy(noise)[None])
+        return self.acted.action[0].numpy()
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """Of the latest decision's discrete choices, `[B, choices, options]`."""
+        return self.acted.distribution.log_probs[0].exp().numpy()

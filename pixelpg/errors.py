@@ -1,4 +1,4 @@
-"""The errors that pixelpg raises on purpose, and its notices."""
+"""The errors that pixelpg raises on purpose, its notices, and the words in them."""
 
 import contextlib
 import difflib
@@ -7,7 +7,6 @@ import logging
 import shlex
 import subprocess
 import sys
-import traceback
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
@@ -26,6 +25,10 @@ class InputError(PixelpgError, ValueError):
 
 class RunError(PixelpgError, RuntimeError):
     """Work began and could not go on. The command exits with 1."""
+
+
+class Unresponsive(RunError):
+    """An environment stalled, or its process ended."""
 
 
 class PeerLost(RunError):
@@ -47,23 +50,28 @@ class Untrusted(InputError):
 class EnvFault(InputError):
     """A value from an environment that can't be used.
 
-    It is bad input where the user passed the value in; `blame` makes it a failure of the run.
+    It is bad input where the user passed the value in; `EnvGuard` makes it a failure of the run.
     """
 
 
-@contextlib.contextmanager
-def blame(env: object, step: int) -> Iterator[None]:
-    """Name the environment and its step in whatever goes wrong inside."""
-    try:
-        yield
-    except EnvFault as fault:
-        raise RunError(f"environment {env}, step {step}: {fault}") from None
-    except RunError:
-        raise
-    except (Exception, SystemExit) as error:  # an environment's exit() must not pass for success
-        raise RunError(
-            f"environment {env}, step {step}: it raised {type(error).__name__}: {error}"
-        ) from error
+class Audience:
+    """Messages name flags for someone at the command line, and arguments for someone in Python."""
+
+    uses_flags = False
+
+
+def flag(name: str, value: str = "") -> str:
+    """How the user spells this argument, as in `--max-steps` or `max_steps`."""
+    if Audience.uses_flags:
+        return f"--{name.replace('_', '-')} {value}".rstrip()
+    return f'{name}="{value}"' if value else f"`{name}`"
+
+
+def command(name: str) -> str:
+    """How the user spells this function, as in `pixelpg resume` or `pixelpg.resume`."""
+    if Audience.uses_flags:
+        return f"`pixelpg {'eval' if name == 'evaluate' else name}`"
+    return f"`pixelpg.{name}`"
 
 
 class _Notices(logging.Handler):
@@ -78,13 +86,14 @@ class _Notices(logging.Handler):
 
 
 @contextlib.contextmanager
-def printing_notices() -> Iterator[None]:
-    handler = _Notices()
+def printing_notices(uses_flags: bool) -> Iterator[None]:
+    handler, Audience.uses_flags = _Notices(), uses_flags
     log.addHandler(handler)
     try:
         yield
     finally:
         log.removeHandler(handler)
+        Audience.uses_flags = False
 
 
 def printable(name: object) -> str:
@@ -103,12 +112,6 @@ def report(kind: str, message: str) -> None:
     line = printable(" ".join(message.splitlines()))
     with contextlib.suppress(OSError):  # whoever read stderr may have gone
         print(f"{kind}: {line}", file=sys.stderr, flush=True)
-
-
-def show_cause(error: BaseException) -> None:
-    """Print the traceback of the user's own code, where that is what ended a run."""
-    if isinstance(error, RunError) and error.__cause__:
-        traceback.print_exception(error.__cause__)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -1,14 +1,16 @@
 """What a policy sees and does: plain descriptions that are saved with its weights."""
 
 import math
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
 SOLO = "agent"  # the name of the agent, and of its team, in a single-agent environment
+MAX_RESIZED_CHANNELS = 16  # a small grid with more planes than this isn't enlarged
 
-Path = tuple[str | int, ...]  # keys that lead to one leaf of a nested space
+State = dict[str, Any]  # nested dicts and lists of tensors, arrays and plain values
+Keys = tuple[str | int, ...]  # keys that lead to one leaf of a nested space
 
 
 class Spec(BaseModel):
@@ -19,7 +21,7 @@ class Picture(Spec):
     """One camera, and how its frames become the network's input."""
 
     kind: Literal["picture"] = "picture"
-    path: Path
+    path: Keys
     source_shape: tuple[int, ...]
     source_dtype: str
     height_axis: int  # the width is next; every other axis folds into the channels
@@ -31,9 +33,12 @@ class Picture(Spec):
     stack: int
 
     @property
+    def source_size(self) -> tuple[int, ...]:
+        return self.source_shape[self.height_axis : self.height_axis + 2]
+
+    @property
     def source_channels(self) -> int:
-        height, width = self.source_shape[self.height_axis : self.height_axis + 2]
-        return math.prod(self.source_shape) // (height * width)
+        return math.prod(self.source_shape) // math.prod(self.source_size)
 
     @property
     def channels(self) -> int:
@@ -54,7 +59,7 @@ class Vector(Spec):
     """Numbers, or discrete values that are one-hot encoded."""
 
     kind: Literal["vector", "neighbours", "fingerprints", "others"] = "vector"
-    path: Path
+    path: Keys
     source_shape: tuple[int, ...]
     categories: tuple[int, ...] = ()
     starts: tuple[int, ...] = ()
@@ -88,7 +93,7 @@ class Actions(Spec):
     dtype: str = "int64"
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
-    keys: Path = ()
+    keys: Keys = ()
     children: tuple["Actions", ...] = ()
 
     @property
@@ -112,6 +117,12 @@ class Actions(Spec):
     def width(self) -> int:
         return len(self.choices) + self.dimensions
 
+    def leaves(self, path: Keys = ()) -> dict[Keys, "Actions"]:
+        if self.kind not in ("dict", "tuple"):
+            return {path: self}
+        pairs = zip(self.keys or range(len(self.children)), self.children, strict=True)
+        return {at: leaf for key, child in pairs for at, leaf in child.leaves((*path, key)).items()}
+
 
 class Team(Spec):
     """Agents that share weights. Member `m` of environment `e` is column `e * members + m`."""
@@ -122,12 +133,17 @@ class Team(Spec):
     masked: bool = False
 
     @property
+    def own_inputs(self) -> tuple[Input, ...]:
+        """Those that come from an agent's own observation. They come first."""
+        return tuple(spec for spec in self.inputs if spec.kind in ("picture", "vector"))
+
+    @property
     def actor_inputs(self) -> tuple[Input, ...]:
         """All but the other agents' observations, which come last and are for the critic alone."""
         return tuple(spec for spec in self.inputs if spec.kind != "others")
 
 
-class Layout(Spec):
+class AgentSpecs(Spec):
     """Every team of an environment, and how the agents are linked."""
 
     teams: dict[str, Team]
@@ -138,4 +154,25 @@ class Layout(Spec):
 
     @property
     def agents(self) -> dict[str, Team]:
+        """Team by team. This is the order of the agents' axis, wherever there is one."""
         return {agent: team for team in self.teams.values() for agent in team.agents}
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [spec for team in self.teams.values() for spec in team.inputs]
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [spec for spec in self.inputs if isinstance(spec, Picture)]
+
+    def frame_settings(self) -> dict[str, Any]:
+        """The `frames` settings that give these inputs."""
+        frames: dict[str, Any] = {"stack": max(spec.stack for spec in self.inputs)}
+        for spec in reversed(self.pictures):
+            frames |= {"crop": spec.crop, "grey": spec.grey}
+            small_grid = (
+                spec.size == spec.source_size and spec.source_channels > MAX_RESIZED_CHANNELS
+            )
+            if spec.crop or not small_grid:
+                frames["size"] = spec.size[0]
+        return frames

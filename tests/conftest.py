@@ -29,6 +29,13 @@ def switch_account(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture
+def brief_trial(monkeypatch):
+    """For slow games, in tests that don't depend on how random play goes."""
+    monkeypatch.setattr("pixelpg.envs.trial.MOST_STEPS", 2)
+    monkeypatch.setattr("pixelpg.envs.trial.PATIENT_STEPS", 2)
+
+
+@pytest.fixture
 def cli(capsys):
     """Run the command in this process, and return its exit code, stdout and stderr."""
     from pixelpg.cli.main import run

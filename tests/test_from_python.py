@@ -11,7 +11,6 @@ from torch import nn
 
 import pixelpg
 from pixelpg.algorithms.ppo import Ppo
-from pixelpg.from_python import reworded
 from pixelpg.storage.runs import RunFolder
 from tests.algorithms.team_games import Signal
 from tests.toy_games import SMALL, Cockpit, Corners, corner
@@ -118,14 +117,6 @@ def test_errors_and_notices_name_arguments(corners, cli, tmp_path, caplog):
     assert "another --out" in cli("train", "CartPole-v1", "--out", corners)[2]
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "there is no run at runs/a --out/b.",
-        "unknown environment 'my --env game'.",
-        "it raised ValueError: pass --headless.",
-        "start a new one: pixelpg train --config run/config.toml",
-    ],
-)
-def test_a_users_text_and_whole_commands_stay_as_they_are(text):
-    assert reworded(text) == text
+def test_a_users_text_stays_as_it_is():
+    with pytest.raises(pixelpg.InputError, match="no run or policy at runs/a --out b"):
+        pixelpg.load("runs/a --out b")

@@ -12,7 +12,7 @@ import pytest
 
 import pixelpg
 from pixelpg import errors
-from pixelpg.cli.terminal import expand_patterns
+from pixelpg.cli.main import expand_patterns
 from pixelpg.storage import files
 from pixelpg.storage.policies import load_policy
 from tests.training.fragile import PIXELPG, TINY, TINY_FLAGS
@@ -60,6 +60,7 @@ def test_processes_fit_256_descriptors_and_any_name_fits_an_old_code_page(tmp_pa
 UNGUARDED = """
 import gymnasium as gym
 import pixelpg
+from pixelpg.cli.main import expand_patterns
 from tests.envs.tasks import Cue
 
 print("the script began")
@@ -100,7 +101,7 @@ def test_workers_start_through_a_redirector_and_share_one_range(tmp_path, monkey
     monkeypatch.setattr(sys, "executable", str(redirector))
     config = TINY | {"steps": 32, "model.width": 8}
     run = pixelpg.train(Unbounded, "dqn", config=config, workers=2, out=tmp_path / "run")
-    assert load_policy(run).layout.teams["agent"].inputs[0].high == 1
+    assert load_policy(run).specs.teams["agent"].inputs[0].high == 1
 
 
 @posix

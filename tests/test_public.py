@@ -1,20 +1,21 @@
 """What users may rely on. Add to these lists freely; removing an entry breaks someone's script."""
 
 import inspect
+import re
 import subprocess
 import sys
 from operator import attrgetter
+from pathlib import Path
 
 import pytest
 import typer
 
 import pixelpg
 from pixelpg import errors
+from pixelpg.algorithms import LEARNERS, learner_tables, preset_names
 from pixelpg.cli.main import app
-from pixelpg.config.reading import preset_names
-from pixelpg.config.resolving import setting_names
+from pixelpg.config.layers import setting_names, validate
 from pixelpg.config.settings import TeamSettings
-from pixelpg.imports import import_reference
 from pixelpg.nets.encoders import ENCODERS
 from tools.checks import settings_docs
 
@@ -120,7 +121,9 @@ def test_the_commands_and_their_flags():
 
 def test_the_config_keys_presets_and_encoders():
     pinned = {f"{table}.{key}".lstrip(".") for table in KEYS for key in KEYS[table].split()}
-    assert {*setting_names(), *(f"teams.NAME.{key}" for key in TeamSettings.model_fields)} == pinned
+    config = validate({}, learner_tables())
+    of_teams = (f"teams.NAME.{key}" for key in (*TeamSettings.model_fields, *config.team_tables))
+    assert {*setting_names(config), *of_teams} == pinned
     assert preset_names() == PRESETS.split()
     assert set(ENCODERS) == {"fast", "nature", "classic", "impala", "resnet18"}
 
@@ -152,10 +155,11 @@ assert state() == before
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize("path", ["traffic:TrafficEnv", "slingshot.env:SlingshotEnv"])
-def test_the_paths_under_which_runs_stored_our_games_still_import(path):
-    module, name = import_reference(f"pixelpg.envs.{path}")
-    assert getattr(module, name).metadata["render_modes"]
+def test_no_learner_is_named_outside_its_folder():
+    package = Path(pixelpg.__file__).parent
+    names = re.compile(rf"\b({'|'.join(LEARNERS)})\b")
+    files = (path for path in package.rglob("*.py") if path.parent.name != "algorithms")
+    assert not [path.name for path in files if names.search(path.read_text("utf-8"))]
 
 
 def test_a_missing_extra_names_the_command_that_suits_the_install(tmp_path, monkeypatch):

@@ -1,5 +1,6 @@
 """Advantage actor-critic (Mnih et al. 2016): one step for each rollout, on n-step returns."""
 
+from types import MappingProxyType
 from typing import Any
 
 from torch import Tensor
@@ -16,15 +17,21 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
+class A2cSettings(parts.Section):
+    normalize_advantages: bool = False
+    """Standardise the advantages over each rollout."""
+
+
 class A2c(parts.Learner):
     defaults = DEFAULTS
-    sections = ("a2c",)
+    sections = MappingProxyType({"a2c": A2cSettings})
 
     def __init__(
         self, policy: parts.Policy, settings: parts.LearnerSettings, runtime: parts.Runtime
     ) -> None:
         self.policy, self.runtime = policy, runtime
-        self.learn, self.a2c = settings.learn, settings.a2c
+        self.learn = settings.learn
+        self.a2c: A2cSettings = settings.a2c
         self.entropy_weight = parts.Scheduled(runtime.device, self.learn.entropy)
         self.optimiser = parts.Optimiser(policy, self.loss, settings, runtime)
 

@@ -1,9 +1,11 @@
 """Q-learning from a replay (Mnih et al. 2015), with double Q, dueling and n-step returns."""
 
 import copy
-from typing import Any
+from types import MappingProxyType
+from typing import Annotated, Any, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,14 +16,39 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "pixels": {"steps": 40_000, "learn.rollout_steps": 16},
     "motion": {"optim.lr": [2e-4, 5e-5, 300_000], "dqn.epsilon": [1, 0.01, 0.1]},
     "atari": {"optim.lr": [2e-4, 0], "dqn.epsilon": [1, 0.01, 0.1]},
+    "demos": {"dqn.epsilon": [0.05, 0.01, 0.2]},  # or it would start by playing at random
     "vector": {"model.activation": "relu", "model.separate_critic": False, "dqn.replay_ratio": 16},
 }
+
+
+class DqnSettings(parts.Section):
+    replay: parts.Count = 100_000
+    """Rows that each worker's replay holds."""
+    batch: parts.Count = 128
+    """Rows in each gradient step, per worker."""
+    replay_ratio: Annotated[parts.Real, Field(gt=0, le=10_000)] = 4.0
+    """Rows learned from for each row collected."""
+    warmup: parts.Whole = 1000
+    """Rows that each worker collects before it learns."""
+    epsilon: parts.Schedule = (1.0, 0.01, 0.2)
+    """Chance of a random legal action."""
+    target_every: parts.Whole = 100
+    """Gradient steps between copies to the target network; 0 uses none."""
+    double: bool = True
+    """Choose the next action with the online network."""
+    dueling: Annotated[bool, parts.Fixed.BY_POLICY] = True
+    """Split Q into a value and advantages."""
+    n_step: Annotated[parts.Count, Field(le=100)] = 3
+    """Rewards in each target."""
+    loss: Annotated[Literal["huber", "mse"], parts.AnyCase] = "huber"
+    """Loss on the error of Q."""
 
 
 class Dqn(parts.Learner):
     defaults = DEFAULTS
     unbroken_columns = discrete_only = True
-    sections, cores = ("dqn",), ("dense",)
+    cores = ("dense",)
+    sections = MappingProxyType({"dqn": DqnSettings})
 
     @staticmethod
     def unused(settings: parts.LearnerSettings, steps: int) -> dict[str, str]:
@@ -40,9 +67,10 @@ class Dqn(parts.Learner):
         self, policy: parts.Policy, settings: parts.LearnerSettings, runtime: parts.Runtime
     ) -> None:
         self.policy, self.runtime = policy, runtime
-        self.learn, self.dqn = settings.learn, settings.dqn
+        self.learn = settings.learn
+        self.dqn: DqnSettings = settings.dqn
         self.target = copy.deepcopy(policy) if self.dqn.target_every else policy
-        self.replay = parts.Replay(policy, self.dqn.replay, self.dqn.n_step, runtime)
+        self.replay = parts.Replay(policy, self.dqn.replay, self.dqn.n_step, runtime, "dqn.replay")
         self.optimiser = parts.Optimiser(policy, self.loss, settings, runtime)
         self._make_batch = runtime.accelerate(self.make_batch, "the replay's sampling")
         self.gradient_steps = 0

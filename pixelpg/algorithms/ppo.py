@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017)."""
 
-from typing import Any
+from types import MappingProxyType
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
@@ -23,15 +24,35 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
+class PpoSettings(parts.Section):
+    epochs: parts.Count = 2
+    """Passes over each rollout."""
+    minibatch: parts.Count = 128
+    """Rows in each gradient step, per worker."""
+    gae_lambda: parts.Fraction = 0.95
+    """Lambda of the advantages and returns."""
+    clip: parts.Schedule = 0.2
+    """Clip range of the probability ratio."""
+    value_clip: parts.Weight = 0.0
+    """Clip range of the value loss; 0 turns it off."""
+    target_kl: parts.Weight = 0.0
+    """Skip the remaining epochs once the approximate KL passes this; 0 turns it off."""
+    critic_target: Annotated[Literal["lambda", "td"], parts.AnyCase] = "lambda"
+    """What the critic learns: the lambda return or the one-step target."""
+    normalize_advantages: bool = True
+    """Standardise the advantages over each rollout."""
+
+
 class Ppo(parts.Learner):
     defaults = DEFAULTS
-    sections = ("ppo",)
+    sections = MappingProxyType({"ppo": PpoSettings})
 
     def __init__(
         self, policy: parts.Policy, settings: parts.LearnerSettings, runtime: parts.Runtime
     ) -> None:
         self.policy, self.runtime = policy, runtime
-        self.learn, self.ppo = settings.learn, settings.ppo
+        self.learn = settings.learn
+        self.ppo: PpoSettings = settings.ppo
         self.clip = parts.Scheduled(runtime.device, self.ppo.clip, self.learn.anneal)
         self.entropy_weight = parts.Scheduled(runtime.device, self.learn.entropy)
         self.optimiser = parts.Optimiser(policy, self.loss, settings, runtime)

@@ -1,6 +1,7 @@
 """REINFORCE (Williams 1992) on whole episodes, with a guard on the size of each step."""
 
-from typing import Any
+from types import MappingProxyType
+from typing import Annotated, Any, Literal
 
 import torch
 from torch import Tensor
@@ -16,10 +17,21 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
+class ReinforceSettings(parts.Section):
+    normalize: Annotated[Literal["batch", "episode", "none"], parts.AnyCase] = "batch"
+    """Over what the returns are standardised."""
+    baseline: bool = False
+    """Subtract a learned value from the returns."""
+    max_kl: parts.Weight = 0.05
+    """Halve a step whose KL from the old policy passes this; 0 turns the guard off."""
+    max_halvings: parts.Whole = 4
+    """Halvings after which the step is undone."""
+
+
 class Reinforce(parts.Learner):
     defaults = DEFAULTS
     whole_episodes = True
-    sections = ("reinforce",)
+    sections = MappingProxyType({"reinforce": ReinforceSettings})
 
     @staticmethod
     def unused(settings: parts.LearnerSettings, steps: int) -> dict[str, str]:
@@ -35,7 +47,8 @@ class Reinforce(parts.Learner):
         self, policy: parts.Policy, settings: parts.LearnerSettings, runtime: parts.Runtime
     ) -> None:
         self.policy, self.runtime = policy, runtime
-        self.learn, self.reinforce = settings.learn, settings.reinforce
+        self.learn = settings.learn
+        self.reinforce: ReinforceSettings = settings.reinforce
         self.chunk = settings.optim.chunk
         self.entropy_weight = parts.Scheduled(runtime.device, self.learn.entropy)
         self.optimiser = parts.Optimiser(policy, self.loss, settings, runtime)

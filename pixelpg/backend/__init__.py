@@ -1,1 +1,1 @@
-"""Where the work runs: device, workers, random streams and CUDA graphs."""
+"""Where the work runs: devices, workers, child processes, and the guard around users' code."""

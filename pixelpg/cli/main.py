@@ -1,36 +1,26 @@
 """The `pixelpg` command, and how its failures become messages and exit codes."""
 
 import contextlib
+import glob
+import io
 import os
 import shutil
 import signal
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from pixelpg import __version__
-from pixelpg.cli import check, policies, training, windows
-from pixelpg.cli.terminal import expand_patterns, prepare_streams
-from pixelpg.errors import (
-    InputError,
-    RunError,
-    Untrusted,
-    command_line,
-    printing_notices,
-    report,
-    show_cause,
-)
-from pixelpg.guests import clock
+from pixelpg.backend.guard import clock
+from pixelpg.cli import interactive, policies, training
+from pixelpg.errors import InputError, RunError, Untrusted, command_line, printing_notices, report
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
-COMMANDS: dict[str, Callable[..., None]] = {"train": training.train, "resume": training.resume}
-for _name, _command in (
-    COMMANDS | {"check": check.check} | policies.COMMANDS | windows.COMMANDS
-).items():
+for _name, _command in (training.COMMANDS | policies.COMMANDS | interactive.COMMANDS).items():
     app.command(_name)(_command)
 
 
@@ -52,7 +42,10 @@ def run(arguments: list[str], program: str = "pixelpg") -> int:
         options = (option for each in command.commands.values() for option in each.params)
         valued = {name for o in options if not getattr(o, "is_flag", True) for name in o.opts}
         arguments = expand_patterns(arguments, valued)
-        with printing_notices(), command.make_context(program, list(arguments)) as context:
+        with (
+            printing_notices(uses_flags=True),
+            command.make_context(program, list(arguments)) as context,
+        ):
             command.invoke(context)
         return 0
     except typer.Exit as done:
@@ -65,7 +58,8 @@ def run(arguments: list[str], program: str = "pixelpg") -> int:
     except InputError as error:
         return _fail(2, str(error))
     except RunError as error:
-        show_cause(error)
+        if error.__cause__:  # the user's own code failed
+            traceback.print_exception(error.__cause__)
         return _fail(1, str(error))
     except KeyboardInterrupt as stop:
         return _fail(130, str(stop) or "interrupted")
@@ -100,3 +94,26 @@ def main() -> None:
         sys.stdout.flush()
     sys.stdout = sys.stderr  # for what an environment prints as the interpreter ends
     sys.exit(code)
+
+
+def expand_patterns(arguments: list[str], take_values: Collection[str]) -> list[str]:
+    """Windows' shells leave `runs/*` to the program. The values of options stay as they are."""
+    expanded: list[str] = []
+    for before, word in zip(["", *arguments], arguments, strict=False):
+        is_pattern = any(sign in word for sign in "*?") and before not in take_values
+        matches = glob.glob(os.path.expanduser(word)) if is_pattern else []  # noqa: PTH111, PTH207
+        expanded += sorted(matches) if matches and not os.path.lexists(word) else [word]
+    return expanded
+
+
+def prepare_streams(reserve_stdout: bool) -> None:
+    """Spell out what the encoding lacks. With `reserve_stdout` only `sys.stdout` reaches it, and
+    what native code or a child process prints goes to stderr."""
+    if not isinstance(sys.stdout, io.TextIOWrapper):
+        return
+    sys.stdout.reconfigure(errors="backslashreplace")
+    if reserve_stdout:
+        sys.stdout.flush()
+        own = os.dup(1)
+        os.dup2(2, 1)
+        sys.stdout = os.fdopen(own, "w", encoding=sys.stdout.encoding, errors="backslashreplace")

@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
+from pixelpg.config.layers import merge, parse_assignments, read_file
+
 Run = Annotated[Path, Argument(metavar="RUN", help="A run folder, or a policy file.")]
 Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Run folders.")]
 Env = Annotated[
@@ -24,3 +26,8 @@ def given(context: Context, **changes: Any) -> dict[str, Any]:
     """A command's parameters, for the function of the same name."""
     params = context.params | changes
     return {key: value for key, value in params.items() if key not in ("as_json", "assignments")}
+
+
+def settings(file: Path | None, assignments: list[str] | None) -> dict[str, Any]:
+    """`--config`, and `--set` over it."""
+    return merge(read_file(file) if file else {}, parse_assignments(assignments or ()))

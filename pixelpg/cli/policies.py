@@ -36,7 +36,7 @@ def evaluate(
 ) -> None:
     """Score a run on episodes that training never saw."""
     from pixelpg.evaluation.evaluate import evaluate
-    from pixelpg.evaluation.summaries import describe_evaluation
+    from pixelpg.evaluation.reports import describe_evaluation
 
     with _stdout_reserved():
         report = evaluate(**options.given(context))
@@ -85,7 +85,7 @@ def compare(
 ) -> None:
     """Say which settings end with the better score, over their seeds."""
     from pixelpg.evaluation.compare import compare
-    from pixelpg.evaluation.summaries import describe_comparison
+    from pixelpg.evaluation.reports import describe_comparison
 
     report = compare(runs)
     print(json.dumps(report) if as_json else describe_comparison(report))
@@ -102,7 +102,7 @@ def predict(
 ) -> None:
     """Give the action and its probabilities for image files."""
     from pixelpg.evaluation.predict import predict
-    from pixelpg.evaluation.summaries import describe_predictions
+    from pixelpg.evaluation.reports import describe_predictions
 
     with _stdout_reserved():
         predictions = predict(run, images, allow_truncated, trust)
@@ -121,7 +121,7 @@ def collect(
     format: Annotated[str, Option(metavar="NAME", help="npz or minari.")] = "npz",
 ) -> None:
     """Log a policy's episodes, for `eval --dataset` and `train --demos`."""
-    from pixelpg.datasets.collect import log_episodes
+    from pixelpg.evaluation.episodes import log_episodes
 
     played = log_episodes(**options.given(context))
     steps, score = sum(each.length for each in played), fmean(each.score for each in played)

@@ -1,5 +1,6 @@
-"""The commands that train."""
+"""The commands that train, and the one that says what training would do."""
 
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -7,14 +8,11 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
-from pixelpg.algorithms import LEARNERS
+from pixelpg.algorithms import LEARNERS, preset_names
 from pixelpg.cli import options
-from pixelpg.config.reading import merge, parse_assignments, preset_names, read_file
-from pixelpg.errors import command_line, printable
-from pixelpg.imports import names_code
-from pixelpg.storage.own_runs import Ownership
+from pixelpg.errors import InputError, command_line, printable
 from pixelpg.storage.runs import RunFolder, team_scores
-from pixelpg.storage.trust import needs_trust
+from pixelpg.storage.trust import Trust
 from pixelpg.training import api
 from pixelpg.training.job import Interrupted, Run
 
@@ -70,7 +68,7 @@ def train(
     ] = None,
 ) -> None:
     """Train an agent and write a run folder."""
-    settings = merge(read_file(config) if config else {}, parse_assignments(assignments or ()))
+    settings = options.settings(config, assignments)
     _report(context, lambda: api.train(**options.given(context, config=settings)))
 
 
@@ -118,7 +116,7 @@ def _report(context: Context, work: Callable[[], Run | list[Run]]) -> None:
 
 def _report_seeds(program: str | None, runs: list[Run]) -> None:
     from pixelpg.evaluation.compare import compare  # scipy is slow to import
-    from pixelpg.evaluation.summaries import describe_comparison
+    from pixelpg.evaluation.reports import describe_comparison
 
     print(*map(_outcome, runs), sep="\n")
     if any(run.score is not None for run in runs):
@@ -135,14 +133,15 @@ def _outcome(run: Run) -> str:
 
 
 def _arguments(name: str, run: Run, *more: str) -> str:
-    config = RunFolder(run.path).read_config()
+    config, trust = RunFolder(run.path).read_config(), Trust(run)
     words = [name, str(run.path), *more]
-    own = Ownership(run)
-    code = [config.for_team(team).model.encoder for team in ("", *config.teams)]
-    code += [config.algo] * (name == "resume")
-    if (needs_trust(config.env) and not own.of_env(config.env)) or any(
-        names_code(each) and not own.of_code(each) for each in code
-    ):
+    try:
+        trust.env(config.env)
+        for team, encoder in config.encoders.items():
+            trust.encoder(encoder, team)
+        if name == "resume":
+            trust.algo(config.algo)
+    except InputError:
         words.append("--trust")
     return command_line(words)
 
@@ -158,3 +157,25 @@ def _headline(run: Run) -> str:
     if len(teams) < 2:
         return f"Score {run.score:.4g}"
     return "Scores " + ", ".join(f"{printable(team)} {score:.4g}" for team, score in teams.items())
+
+
+def check(
+    env: Annotated[str | None, Argument(help=f"{ENV_HELP} The default is Slingshot.")] = None,
+    algo: Algo = None,
+    preset: Preset = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+    out: Annotated[
+        Path, Option(metavar="FILE.png", help="Where the picture of the network's input goes.")
+    ] = Path("pixelpg-check.png"),
+    as_json: options.Json = False,
+) -> None:
+    """Step an environment briefly, and report what the network will see."""
+    from pixelpg.planning.check import check  # here, as it loads torch
+
+    settings = options.settings(config, assignments)
+    findings = check(env, algo, preset=preset, config=settings, out=out)
+    print(json.dumps(findings) if as_json else findings)
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"train": train, "resume": resume, "check": check}

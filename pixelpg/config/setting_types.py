@@ -1,13 +1,24 @@
 """The kinds of value that settings take, and how people may spell them."""
 
+import enum
+import inspect
+import os
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field
-from pydantic.fields import FieldInfo
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
+
+from pixelpg.config.code_refs import CodeRef
 
 MAX_LAYERS = 16
 FEWEST_SCHEDULE_STEPS = 1000  # so that a percentage isn't taken for a number of steps
+
+
+class Fixed(enum.Enum):
+    """Tags a setting, or a whole table, that can't change once training has begun."""
+
+    BY_CHECKPOINT = enum.auto()  # a resumed run keeps it
+    BY_POLICY = enum.auto()  # it shapes the weights, so a run that starts from them keeps it too
 
 
 def _lower(value: Any) -> Any:
@@ -33,7 +44,7 @@ def _whole(value: Any) -> Any:
 
 def _listed(value: Any) -> Any:
     """One value stands for a list of one, and no text for an empty list."""
-    if isinstance(value, int | float | str):
+    if isinstance(value, int | float | str) or callable(value):
         return [] if value == "" else [value]
     return value
 
@@ -54,8 +65,8 @@ def _check_schedule(value: Any) -> Any:
     return points[0] if len(points) == 1 else points
 
 
-def is_schedule(field: FieldInfo) -> bool:
-    return any(getattr(mark, "func", None) is _check_schedule for mark in field.metadata)
+def is_schedule(tags: list[Any]) -> bool:
+    return any(getattr(tag, "func", None) is _check_schedule for tag in tags)
 
 
 def _check_crop(crop: tuple[int, ...]) -> tuple[int, ...]:
@@ -76,17 +87,46 @@ def _check_layers(widths: tuple[int, ...]) -> tuple[int, ...]:
     return widths
 
 
-def _check_wrapper(entry: Any) -> Any:
-    if not isinstance(entry, str | dict):
+def _code(value: Any) -> CodeRef:
+    if not (isinstance(value, str | os.PathLike) or callable(value)):
+        raise ValueError("should be a name, an import path, a class or a function")
+    return CodeRef.of(value)
+
+
+def _env(value: Any) -> CodeRef:
+    if isinstance(value, int | float | list | dict | None):
+        raise ValueError("should be an id, an import path, a function or an environment")
+    return CodeRef.of(value)
+
+
+def _algo(value: Any) -> CodeRef:
+    return ref if (ref := _code(value)).is_code else CodeRef(_lower(ref))
+
+
+def _part(value: Any) -> CodeRef:
+    """A wrapper or an encoder. A lambda's name gains its line, so that runs can be told apart."""
+    ref = _code(value)
+    if inspect.isfunction(value) and ref.endswith("<lambda>"):
+        return CodeRef.carrying(f"{ref}@{value.__code__.co_firstlineno}", value)
+    return ref
+
+
+def _wrapper(entry: Any) -> CodeRef | dict[str, Any]:
+    if isinstance(entry, dict):
+        return entry | {"id": _part(entry["id"])} if "id" in entry else entry
+    if not (isinstance(entry, str) or callable(entry)):
         raise ValueError(
             "should each be an import path, a class or a function, or a table with one of those "
             "as its `id` beside the arguments"
         )
-    return entry
+    return _part(entry)
 
 
 AnyCase = BeforeValidator(_lower)
-NameOrPath = BeforeValidator(lambda value: value if ":" in str(value) else _lower(value))
+AS_IT_IS = PlainSerializer(lambda value: value)  # so that a dump keeps what a `CodeRef` carries
+EnvRef = Annotated[CodeRef, PlainValidator(_env), AS_IT_IS]
+AlgoRef = Annotated[CodeRef, PlainValidator(_algo), AS_IT_IS]
+EncoderRef = Annotated[CodeRef, PlainValidator(_part), AS_IT_IS]
 Listed = BeforeValidator(_listed)
 Real = Annotated[float, BeforeValidator(_real)]
 Fraction = Annotated[Real, Field(ge=0, le=1)]
@@ -95,9 +135,7 @@ Whole = Annotated[int, BeforeValidator(_whole), Field(ge=0, lt=2**53)]
 Count = Annotated[int, BeforeValidator(_whole), Field(ge=1, lt=2**53)]
 Width = Annotated[int, BeforeValidator(_whole), Field(ge=1, le=16_384)]
 Widths = Annotated[tuple[Width, ...], Listed, AfterValidator(_check_layers)]
-Wrappers = Annotated[
-    tuple[Annotated[str | dict[str, Any], BeforeValidator(_check_wrapper)], ...], Listed
-]
+Wrappers = Annotated[tuple[Annotated[Any, PlainValidator(_wrapper)], ...], Listed]
 Names = Annotated[tuple[str, ...], Listed]
 Crop = Annotated[tuple[Whole, ...], Listed, AfterValidator(_check_crop)]
 Range = Annotated[tuple[Real, ...], Listed, AfterValidator(_check_range)]

@@ -1,15 +1,21 @@
 """Every setting, with its type, range, base default and a line of help."""
 
-from typing import Annotated, Any, Literal, Self
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
+from pixelpg.backend.guard import EnvGuard
+from pixelpg.config.code_refs import CodeRef
 from pixelpg.config.setting_types import (
+    AlgoRef,
     AnyCase,
     Count,
     Crop,
+    EncoderRef,
+    EnvRef,
+    Fixed,
     Fraction,
-    NameOrPath,
     Names,
     Range,
     Real,
@@ -31,7 +37,7 @@ class Section(BaseModel):
 
 
 class EnvSettings(Section):
-    id: str = SLINGSHOT
+    id: EnvRef = CodeRef(SLINGSHOT)
     """A Gymnasium or PettingZoo id, `package.module:name` or `path/file.py:name`."""
     kwargs: dict[str, Any] = {}
     """Arguments for the environment."""
@@ -52,6 +58,15 @@ class EnvSettings(Section):
     timeout: Annotated[Real, Field(gt=0, le=100_000)] = 120.0
     """Seconds for which an environment or a worker may stay silent."""
 
+    @property
+    def guard(self) -> EnvGuard:
+        return EnvGuard(self.id.location or str(self.id), self.timeout)
+
+    @property
+    def wrapper_refs(self) -> list[CodeRef]:
+        names = (each.get("id", "") if isinstance(each, dict) else each for each in self.wrappers)
+        return list(map(CodeRef.of, names))
+
 
 class FrameSettings(Section):
     size: Annotated[Count, Field(le=1024)] = 84
@@ -69,31 +84,31 @@ class FrameSettings(Section):
 
 
 class ModelSettings(Section):
-    encoder: str = "fast"
+    encoder: Annotated[EncoderRef, Fixed.BY_POLICY] = CodeRef("fast")
     """`fast`, `nature`, `classic`, `impala`, `resnet18`, or the import path of your own."""
-    width: Annotated[Whole, Field(le=16_384)] = 0
+    width: Annotated[Whole, Field(le=16_384), Fixed.BY_POLICY] = 0
     """Features that a picture encoder gives; 0 is the encoder's own number."""
-    weights: str = ""
+    weights: Annotated[str, Fixed.BY_CHECKPOINT] = ""
     """Pretrained weights for `resnet18`: a Hugging Face model name or a safetensors file."""
-    freeze_encoder: bool = False
+    freeze_encoder: Annotated[bool, Fixed.BY_CHECKPOINT] = False
     """Keep the weights of `resnet18` or of your own encoder fixed."""
-    branches: Widths = (64,)
+    branches: Annotated[Widths, Fixed.BY_POLICY] = (64,)
     """Dense width for each vector input in turn; the last repeats, and none passes them as is."""
-    hidden: Widths = ()
+    hidden: Annotated[Widths, Fixed.BY_POLICY] = ()
     """Dense layers after the branches are joined."""
-    activation: Annotated[Literal["relu", "tanh"], AnyCase] = "relu"
+    activation: Annotated[Literal["relu", "tanh"], AnyCase, Fixed.BY_POLICY] = "relu"
     """Activation of the dense layers."""
-    core: Annotated[Literal["dense", "lstm"], AnyCase] = "dense"
+    core: Annotated[Literal["dense", "lstm"], AnyCase, Fixed.BY_POLICY] = "dense"
     """`lstm` adds memory after the dense layers."""
-    core_width: Annotated[Whole, Field(le=16_384)] = 0
+    core_width: Annotated[Whole, Field(le=16_384), Fixed.BY_POLICY] = 0
     """Width of the core; 0 means 128 for the LSTM, and no further layer for `dense`."""
-    separate_critic: bool = False
+    separate_critic: Annotated[bool, Fixed.BY_POLICY] = False
     """Give the critic a network of its own."""
-    start_at_zero: bool = False
+    start_at_zero: Annotated[bool, Fixed.BY_POLICY] = False
     """Continuous actions start out around zero, and not around the middle of their bounds."""
-    normalize_inputs: bool = True
+    normalize_inputs: Annotated[bool, Fixed.BY_POLICY] = True
     """Standardise each pixel and vector entry by running statistics."""
-    differences: bool = False
+    differences: Annotated[bool, Fixed.BY_POLICY] = False
     """In a stack, show each older frame as its difference from the next, so motion stands out."""
     shift: Annotated[Whole, Field(le=32)] = 0
     """Shift training pictures at random by up to this many pixels."""
@@ -103,26 +118,26 @@ class LearnSettings(Section):
     gamma: Fraction = 0.99
     """Discount."""
     rollout_steps: Count = 64
-    """Steps of each environment between updates. REINFORCE plays whole episodes."""
+    """Steps of each environment between updates, unless the learner plays whole episodes."""
     entropy: Schedule = 0.01
     """Weight of the entropy bonus."""
     policy_weight: Weight = 1.0
     """Weight of the policy loss."""
     value_weight: Weight = 1.0
     """Weight of the value loss, which is half the squared error."""
-    normalize_values: bool = True
+    normalize_values: Annotated[bool, Fixed.BY_POLICY] = True
     """Learn values in units of the returns' own scale, so that any reward scale works."""
     clip_rewards: bool = False
     """Learn from the sign of each reward. Scores stay raw."""
     life_loss: bool = False
     """End the return when `info["lives"]` falls. Scores stay whole."""
     anneal: Schedule = 1.0
-    """Multiplies both the learning rate and PPO's clip range."""
+    """Multiplies both the learning rate and any clip range."""
     average: Whole = 0
     """Steps over which the saved policy averages the learner's weights; 0 saves the latest."""
     curiosity: Schedule = 0.0
     """Reward for a picture unlike the episode's earlier ones. Scores don't include it."""
-    central_critic: bool = False
+    central_critic: Annotated[bool, Fixed.BY_CHECKPOINT] = False
     """A separate critic also sees the other agents' vector observations. The actor doesn't."""
 
 
@@ -139,93 +154,37 @@ class OptimSettings(Section):
     """Rows in one forward pass. Larger batches accumulate their gradient."""
 
 
-class PpoSettings(Section):
-    epochs: Count = 2
-    """Passes over each rollout."""
-    minibatch: Count = 128
-    """Rows in each gradient step, per worker."""
-    gae_lambda: Fraction = 0.95
-    """Lambda of the advantages and returns."""
-    clip: Schedule = 0.2
-    """Clip range of the probability ratio."""
-    value_clip: Weight = 0.0
-    """Clip range of the value loss; 0 turns it off."""
-    target_kl: Weight = 0.0
-    """Skip the remaining epochs once the approximate KL passes this; 0 turns it off."""
-    critic_target: Annotated[Literal["lambda", "td"], AnyCase] = "lambda"
-    """What the critic learns: the lambda return or the one-step target."""
-    normalize_advantages: bool = True
-    """Standardise the advantages over each rollout."""
-
-
-class ReinforceSettings(Section):
-    normalize: Annotated[Literal["batch", "episode", "none"], AnyCase] = "batch"
-    """Over what the returns are standardised."""
-    baseline: bool = False
-    """Subtract a learned value from the returns."""
-    max_kl: Weight = 0.05
-    """Halve a step whose KL from the old policy passes this; 0 turns the guard off."""
-    max_halvings: Whole = 4
-    """Halvings after which the step is undone."""
-
-
-class A2cSettings(Section):
-    normalize_advantages: bool = False
-    """Standardise the advantages over each rollout."""
-
-
-class DqnSettings(Section):
-    replay: Count = 100_000
-    """Rows that each worker's replay holds."""
-    batch: Count = 128
-    """Rows in each gradient step, per worker."""
-    replay_ratio: Annotated[Real, Field(gt=0, le=10_000)] = 4.0
-    """Rows learned from for each row collected."""
-    warmup: Whole = 1000
-    """Rows that each worker collects before it learns."""
-    epsilon: Schedule = (1.0, 0.01, 0.2)
-    """Chance of a random legal action."""
-    target_every: Whole = 100
-    """Gradient steps between copies to the target network; 0 uses none."""
-    double: bool = True
-    """Choose the next action with the online network."""
-    dueling: bool = True
-    """Split Q into a value and advantages."""
-    n_step: Annotated[Count, Field(le=100)] = 3
-    """Rewards in each target."""
-    loss: Annotated[Literal["huber", "mse"], AnyCase] = "huber"
-    """Loss on the error of Q."""
-
-
 class LearnerSettings(Section):
-    """The sections that a team may override."""
+    """The tables that a team may override. Each learner adds those that its `sections` declare."""
+
+    model_config = ConfigDict(extra="allow")
 
     model: ModelSettings = ModelSettings()
     learn: LearnSettings = LearnSettings()
     optim: OptimSettings = OptimSettings()
-    ppo: PpoSettings = PpoSettings()
-    reinforce: ReinforceSettings = ReinforceSettings()
-    a2c: A2cSettings = A2cSettings()
-    dqn: DqnSettings = DqnSettings()
     learner: dict[str, Any] = {}
     """The settings that a learner of your own declares."""
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, table: str) -> Any: ...
+
 
 class TeamSettings(Section):
-    agents: Names = ()
+    """Any other key is one of the tables of `LearnerSettings`, with the team's own values."""
+
+    model_config = ConfigDict(extra="allow")
+
+    agents: Annotated[Names, Fixed.BY_CHECKPOINT] = ()
     """The agents that share this team's weights, if not those that `sharing` gives it."""
     frozen: bool = False
     """The team plays and doesn't learn."""
-    load: str = ""
+    load: Annotated[str, Fixed.BY_CHECKPOINT] = ""
     """A run or policy file from which the team takes its network and starting weights."""
-    model: dict[str, Any] = {}
-    learn: dict[str, Any] = {}
-    optim: dict[str, Any] = {}
-    ppo: dict[str, Any] = {}
-    reinforce: dict[str, Any] = {}
-    a2c: dict[str, Any] = {}
-    dqn: dict[str, Any] = {}
-    learner: dict[str, Any] = {}
+
+    @property
+    def tables(self) -> dict[str, Any]:
+        return self.model_extra or {}
 
 
 class NeighbourSettings(Section):
@@ -265,10 +224,10 @@ class DemoSettings(Section):
 class Config(LearnerSettings):
     version: Annotated[int, Field(ge=1, le=CONFIG_VERSION)] = CONFIG_VERSION
     """Version of the file's format."""
-    algo: Annotated[str, NameOrPath] = "ppo"
-    """`ppo`, `reinforce`, `a2c`, `dqn`, or the import path of your own learner."""
+    algo: AlgoRef = CodeRef("")
+    """The name of a built-in learner, or the import path of your own."""
     recipe: Annotated[Literal["auto", "pixels", "motion", "atari", "vector"], AnyCase] = "auto"
-    """The defaults under the other settings. `auto` chooses from a moment of random play."""
+    """The defaults under the other settings. `auto` chooses from a trial of random play."""
     steps: Whole = 100_000
     """Steps to train for, summed over workers. With demonstrations, 0 only imitates."""
     stop_at: Real | None = None
@@ -285,36 +244,60 @@ class Config(LearnerSettings):
     """Steps between checkpoints."""
     keep_checkpoints: Annotated[Count, Field(ge=2)] = 3
     """How many checkpoints are kept."""
-    sharing: Annotated[Literal["name", "none"], AnyCase] = "name"
+    sharing: Annotated[Literal["name", "none"], AnyCase, Fixed.BY_CHECKPOINT] = "name"
     """`name`: agents such as `red_0` and `red_1` share weights. `none`: each learns apart."""
     env: EnvSettings = EnvSettings()
-    frames: FrameSettings = FrameSettings()
+    frames: Annotated[FrameSettings, Fixed.BY_CHECKPOINT] = FrameSettings()
     teams: dict[str, TeamSettings] = {}
-    neighbours: NeighbourSettings = NeighbourSettings()
+    neighbours: Annotated[NeighbourSettings, Fixed.BY_CHECKPOINT] = NeighbourSettings()
     gpu: GpuSettings = GpuSettings()
     eval: EvalSettings = EvalSettings()
     demos: DemoSettings = DemoSettings()
 
+    def team(self, name: str) -> TeamSettings:
+        return self.teams.get(name, TeamSettings())
+
     def for_team(self, name: str) -> LearnerSettings:
         """The run's learner settings with the team's own laid over them."""
-        team = self.teams.get(name, TeamSettings())
-        return LearnerSettings.model_validate(
-            {
-                section: dict(getattr(self, section)) | getattr(team, section)
-                for section in LearnerSettings.model_fields
-            }
-        )
+        tables = {key: getattr(self, key) for key in self.team_tables}
+        for key, own in self.team(name).tables.items():
+            if isinstance(shared := tables.get(key), Section):
+                tables[key] = shared.model_validate(dict(shared) | own)
+            else:
+                tables[key] = (shared or {}) | own
+        return LearnerSettings.model_construct(**tables)
 
-    @model_validator(mode="after")
-    def _check_steps(self) -> Self:
-        if not (self.steps or self.demos.path):
-            raise ValueError("steps should be 1 or more. With --demos, 0 only imitates")
-        return self
+    @property
+    def team_tables(self) -> list[str]:
+        return [*LearnerSettings.model_fields, *(self.model_extra or {})]
 
-    @model_validator(mode="after")
-    def _check_teams(self) -> Self:
-        for name, team in self.teams.items():
-            for key in ("rollout_steps", "life_loss"):
-                if key in team.learn:
-                    raise ValueError(f"all teams share learn.{key}; set it outside teams.{name}")
-        return self
+    @property
+    def encoders(self) -> dict[str, CodeRef]:
+        """By team, and the run's own under no name."""
+        return {name: self.for_team(name).model.encoder for name in ("", *self.teams)}
+
+    def given(self) -> dict[str, Any]:
+        """The layer that this was made from, without the defaults."""
+        return self.model_dump(exclude_unset=True)
+
+
+class Entry(NamedTuple):
+    """One setting of a `Section`."""
+
+    path: tuple[str, ...]
+    value: Any
+    tags: list[Any]  # its own, and those of the tables above it
+    given: bool
+
+    @property
+    def key(self) -> str:
+        return ".".join(self.path)
+
+
+def entries(section: Section, above: Entry | None = None) -> Iterator[Entry]:
+    above = above or Entry((), section, [], True)
+    for name, value in section:
+        declared = type(section).model_fields.get(name)
+        tags = above.tags + (declared.metadata if declared else [])
+        entry = Entry((*above.path, name), value, tags, name in section.model_fields_set)
+        yield from entries(value, entry) if isinstance(value, Section) else [entry]

@@ -1,1 +1,1 @@
-"""Logged episodes: write them, read them, and estimate a score from them."""
+"""Logged episodes: write them, read them, and draw demonstrations from them."""

@@ -9,7 +9,7 @@ from pixelpg.backend.trees import tree_map
 from pixelpg.config.settings import LearnSettings
 from pixelpg.datasets.logs import Logs
 from pixelpg.errors import InputError
-from pixelpg.learning.batches import Batch
+from pixelpg.learning.buffers import Batch
 from pixelpg.maths.returns import discounted_returns
 
 HELD_OUT = 0.1

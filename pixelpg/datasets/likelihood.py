@@ -1,6 +1,6 @@
 """Actions as the environment receives them, and how likely a policy is to take them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from scipy import special
 from pixelpg.errors import InputError
 from pixelpg.maths.distributions import ILLEGAL, Distribution
 from pixelpg.preprocessing.actions import finite_span
-from pixelpg.specs import Actions, Path
+from pixelpg.specs import Actions
 
 
 class ActionDistribution(NamedTuple):
@@ -33,7 +33,7 @@ class LoggedActions:
     """Logged actions as rows: each choice's option, then each dimension in the space's units."""
 
     def __init__(self, actions: Actions) -> None:
-        self.leaves = dict(action_leaves(actions))
+        self.leaves = actions.leaves()
         self.choices = len(actions.choices)
         boxes = [leaf for leaf in self.leaves.values() if leaf.kind == "box"]
         self._low = np.array([bound for box in boxes for bound in box.low])
@@ -111,12 +111,3 @@ class LoggedActions:
 
 def _is_whole(leaf: Actions) -> bool:
     return leaf.kind != "box" or np.dtype(leaf.dtype).kind != "f"
-
-
-def action_leaves(actions: Actions, path: Path = ()) -> Iterator[tuple[Path, Actions]]:
-    if actions.kind not in ("dict", "tuple"):
-        yield path, actions
-    for key, child in zip(
-        actions.keys or range(len(actions.children)), actions.children, strict=True
-    ):
-        yield from action_leaves(child, (*path, key))

@@ -8,18 +8,16 @@ import numpy as np
 from gymnasium import Space
 
 from pixelpg.config.settings import EnvSettings
-from pixelpg.datasets.files import HEADER, EpisodeWriter, array_name, write_header
 from pixelpg.datasets.likelihood import ActionDistribution, LoggedActions
-from pixelpg.datasets.minari_files import MinariWriter, require_minari
+from pixelpg.datasets.minari import MinariWriter, require_minari
+from pixelpg.datasets.npz import HEADER, EpisodeWriter, array_name, write_header
 from pixelpg.datasets.origin import Origin, atari_game, frame_skip
-from pixelpg.envs.adapters import Outcome, checked_reward
-from pixelpg.errors import InputError
+from pixelpg.errors import InputError, flag
 from pixelpg.preprocessing.actions import ActionCodec
 from pixelpg.preprocessing.observations import pick
-from pixelpg.specs import SOLO, Team
-from pixelpg.storage.files import discard, usable
-from pixelpg.storage.outputs import make_folder
-from pixelpg.storage.runs import PathLike
+from pixelpg.preprocessing.preprocessor import RawStep
+from pixelpg.specs import Team
+from pixelpg.storage.files import PathLike, discard, make_folder, usable
 
 FORMATS = "npz", "minari"
 
@@ -28,7 +26,7 @@ def new_dataset(out: PathLike, format: str = "npz") -> Path:
     """Refuse what couldn't be written, before the work and without making anything."""
     folder = Path(out).expanduser()
     if format not in FORMATS:
-        raise InputError(f"--format should be {' or '.join(FORMATS)}, not {format!r}.")
+        raise InputError(f"{flag('format')} should be {' or '.join(FORMATS)}, not {format!r}.")
     if format == "minari":
         require_minari()
     if folder.is_file() or any(folder.glob("*")):
@@ -38,14 +36,14 @@ def new_dataset(out: PathLike, format: str = "npz") -> Path:
 
 def _taken(folder: Path) -> InputError:
     return InputError(
-        f"{folder} already exists, and is never overwritten. Choose another --out. A folder that "
-        "holds several datasets is read as one."
+        f"{folder} already exists, and is never overwritten. Choose another {flag('out')}. A "
+        "folder that holds several datasets is read as one."
     )
 
 
 class Logger:
-    """Let it `watch` every outcome, and `add` each step after it is taken. An episode appears
-    whole or not at all, so an interrupted dataset can still be used."""
+    """Let it `watch` every reset and step, and `add` each step after it is taken. An episode
+    appears whole or not at all, so an interrupted dataset can still be used."""
 
     def __init__(self, folder: Path, team: Team, env: EnvSettings, **details: int) -> None:
         self._folder, self._team = folder, team
@@ -72,19 +70,17 @@ class Logger:
             self._writer = MinariWriter(self._folder, *spaces, self._origin)
             self._shapes = self._writer.shapes
 
-    def watch(self, outcome: Outcome) -> None:
-        if not outcome.rewards:  # a reset
-            self._observations.clear()
-        self.reward = checked_reward((outcome.earned or outcome.rewards).get(SOLO, 0.0))
+    def watch(self, raw: RawStep) -> None:
+        self.reward = float(np.where(np.isnan(raw.raw_reward), raw.reward, raw.raw_reward)[0, 0])
         try:
             leaves = {
                 array_name("observations", path): np.array(
-                    pick(outcome.observations[SOLO], path)
+                    pick(raw.observation[0, 0], path)
                 ).reshape(shape)
                 for path, shape in self._shapes.items()
             }
         except (ValueError, TypeError):
-            if not outcome.terminated.get(SOLO):
+            if not raw.terminated[0, 0]:
                 raise
             leaves = {}  # what follows termination may be anything
         self._observations.append(leaves)

@@ -10,20 +10,18 @@ import numpy as np
 import torch
 
 from pixelpg.config.settings import EnvSettings
-from pixelpg.datasets.files import array_name
 from pixelpg.datasets.likelihood import LoggedActions
+from pixelpg.datasets.npz import array_name
 from pixelpg.datasets.origin import check_solo
 from pixelpg.datasets.sources import Arrays, find_dataset
 from pixelpg.errors import InputError
 from pixelpg.nets.policy import Inputs
+from pixelpg.preprocessing.frames import ScaleCheck
 from pixelpg.preprocessing.observations import MASK_KEY
 from pixelpg.preprocessing.preprocessor import Preprocessor
-from pixelpg.preprocessing.scales import ScaleCheck
-from pixelpg.specs import SOLO, Layout
-from pixelpg.specs import Path as Keys
-from pixelpg.storage.files import writing
-from pixelpg.storage.outputs import progress
-from pixelpg.storage.runs import PathLike
+from pixelpg.progress import progress
+from pixelpg.specs import SOLO, AgentSpecs, Keys
+from pixelpg.storage.files import PathLike, writing
 
 MASK_ARRAYS = "masks", f"observations.{MASK_KEY}"
 
@@ -42,11 +40,11 @@ class Logs:
     """Episodes end to end. The network's inputs wait, compressed, in a temporary file."""
 
     def __init__(
-        self, dataset: PathLike, layout: Layout, env: EnvSettings, most: int | None = None
+        self, dataset: PathLike, specs: AgentSpecs, env: EnvSettings, most: int | None = None
     ) -> None:
-        check_solo(layout)
-        self.team, self._preprocessor = layout.teams[SOLO], Preprocessor(layout)
-        self.actions, self._scales = LoggedActions(self.team.actions), ScaleCheck(layout)
+        check_solo(specs)
+        self.team, self._preprocessor = specs.teams[SOLO], Preprocessor(specs)
+        self.actions, self._scales = LoggedActions(self.team.actions), ScaleCheck(specs)
         self.notices: list[str] = []
         origins, sources = find_dataset(dataset)
         for folder, origin in origins.items():
@@ -142,11 +140,12 @@ class Logs:
             values, masks = row[: len(specs)], dict(zip([SOLO], row[len(specs) :], strict=False))
             observation = _nest([spec.path for spec in specs], values)
             self._scales.see({SOLO: observation})
-            seen = self._preprocessor.see({SOLO: observation}, masks, [SOLO])[SOLO]
-            data = zlib.compress(b"".join(x.tobytes() for x in seen.obs), 1)
+            self._preprocessor.see(self._preprocessor.reader.read({SOLO: observation}, masks))
+            obs, mask, _ = self._preprocessor.inputs(SOLO)
+            data = zlib.compress(b"".join(x.tobytes() for x in obs), 1)
             with writing(Path(tempfile.gettempdir())):
                 self._offsets.append(self._offsets[-1] + self._file.write(data))
-            yield seen.mask[0]
+            yield mask[0]
 
     def _chances(self, arrays: Arrays, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         space, steps = self.team.actions, len(action)

@@ -5,9 +5,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from pixelpg.config.settings import EnvSettings
-from pixelpg.envs.factory import EnvFactory
+from pixelpg.envs.make import atari_arguments
 from pixelpg.errors import InputError
-from pixelpg.specs import Actions, Layout
+from pixelpg.specs import Actions, AgentSpecs
 
 
 class Origin(BaseModel):
@@ -49,11 +49,11 @@ def frame_skip(env: EnvSettings) -> int:
 
 
 def atari_game(env: EnvSettings) -> str | None:
-    return (EnvFactory(env).atari or {}).get("game")
+    return atari_arguments(env).get("game")
 
 
-def check_solo(layout: Layout) -> None:
-    if layout.multi_agent:
+def check_solo(specs: AgentSpecs) -> None:
+    if specs.multi_agent:
         raise InputError(
             "datasets hold the episodes of one agent, and this game has several. Train, score and "
             "watch them in their environment."

@@ -6,16 +6,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pixelpg.datasets import files
-from pixelpg.datasets.minari_files import MinariEpisode, MinariReader, data_folder
+from pixelpg.datasets import npz
+from pixelpg.datasets.minari import MinariEpisode, MinariReader, data_folder
 from pixelpg.datasets.origin import Origin
-from pixelpg.errors import InputError
+from pixelpg.errors import InputError, command
 from pixelpg.storage.archive import Damaged
-from pixelpg.storage.outputs import natural_key
-from pixelpg.storage.runs import PathLike
+from pixelpg.storage.files import PathLike, natural_key
 
 DEEPEST = 4  # levels of folders, so that a mistaken path isn't searched for long
-Arrays = files.EpisodeReader | MinariEpisode
+Arrays = npz.EpisodeReader | MinariEpisode
 
 
 class Source(NamedTuple):
@@ -33,8 +32,7 @@ class Source(NamedTuple):
         except Damaged:
             raise
         except InputError as error:
-            cause = str(error).removesuffix(" Make the two agree.").rstrip(".")
-            cause = cause.replace("the observation space declares", "the policy takes")
+            cause = str(error).rstrip(".")
             raise InputError(
                 f"{self.name}: {cause}. See docs/datasets.md for the format."
             ) from None
@@ -51,7 +49,7 @@ def find_dataset(path: PathLike) -> Dataset:
     if not any(part.episodes for part in parts):
         raise InputError(
             f"there is no dataset at {folder}. Give a folder of .npz episodes, such as "
-            "`pixelpg collect` and `pixelpg play` write, or a Minari dataset's folder."
+            f"{command('collect')} and `pixelpg play` write, or a Minari dataset's folder."
         )
     return Dataset(
         {
@@ -72,7 +70,7 @@ def _datasets_in(folder: Path, levels: int) -> Iterator[Dataset]:
 
 
 def _one_dataset(folder: Path) -> Dataset:
-    paths = files.episode_files(folder)
+    paths = npz.episode_files(folder)
     if not paths and (data := data_folder(folder)):
         reader = MinariReader(data)
         episodes = [
@@ -80,5 +78,5 @@ def _one_dataset(folder: Path) -> Dataset:
             for index in range(reader.count)
         ]
         return Dataset({folder: reader.origin}, episodes)
-    episodes = [Source(str(path), functools.partial(files.open_episode, path)) for path in paths]
-    return Dataset({folder: files.read_header(folder)} if paths else {}, episodes)
+    episodes = [Source(str(path), functools.partial(npz.open_episode, path)) for path in paths]
+    return Dataset({folder: npz.read_header(folder)} if paths else {}, episodes)

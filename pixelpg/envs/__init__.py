@@ -1,1 +1,1 @@
-"""Environments as rows. Nothing here imports torch."""
+"""Make environments, try them, and step them in batches. Nothing here imports torch."""

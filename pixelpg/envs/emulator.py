@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from pixelpg.envs.layers import layers
+from pixelpg.envs.wrappers import layers
 
 MAX_NOOPS = 30
+ATARI_FRAME_SKIP = 4
 
 
 class Emulator(NamedTuple):
@@ -38,8 +39,10 @@ def describe_emulator(env: Any, frame_skip: int) -> Emulator:
     return Emulator(max(1, round(frames)), _is_stack(env, env.observation_space))
 
 
-def find_batched_emulator(env: gym.vector.VectorEnv, infos: Any) -> Emulator | None:
-    """A vector environment's games show only in its infos."""
+def find_emulator(env: Any, frame_skip: int) -> Emulator | None:
+    if not isinstance(env, gym.vector.VectorEnv):
+        return describe_emulator(env, frame_skip) if ale_of(env) else None
+    _, infos = env.reset(seed=0)  # a vector environment's games show only in its infos
     if not (isinstance(infos, Mapping) and {"episode_frame_number", "lives"} <= infos.keys()):
         return None
     start = int(infos["episode_frame_number"][0])

@@ -1,16 +1,151 @@
-"""The few Gymnasium wrappers that settings turn on."""
+"""Look through an environment's wrappers, and add those that the settings ask for."""
 
 import contextlib
+import functools
+import inspect
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import VectorEnv
 
-from pixelpg.envs.adapters import checked_step
-from pixelpg.envs.values import checked_reward
-from pixelpg.errors import InputError, blame
+from pixelpg.config.code_refs import CodeRef
+from pixelpg.errors import EnvFault, InputError, suggest
 from pixelpg.preprocessing.frames import renderings
 from pixelpg.preprocessing.observations import MASK_KEY
+from pixelpg.preprocessing.preprocessor import checked_reward
+from pixelpg.specs import SOLO
+
+WRAPPER_FORMS = 'Give package.module:name or path/file.py:name, or {id = "...", argument = value}.'
+_UNSHAPED: Mapping[Any, None] = defaultdict(lambda: None)
+OLD_GYM = "That is the old Gym API: port it to Gymnasium, or wrap it with shimmy."
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """Each wrapper from the outside in, and then the game."""
+    while env is not None:
+        yield env
+        inner = getattr(env, "__dict__", {})
+        wraps = getattr(env, "unwrapped", env) is not env
+        env = inner.get("env", inner.get("aec_env", env.unwrapped)) if wraps else None
+
+
+def find_method(env: Any, name: str) -> Callable[..., Any] | None:
+    methods = (getattr(layer, name, None) for layer in layers(env))
+    return next(filter(callable, methods), None)
+
+
+def method_of(env: Any, name: str) -> Callable[..., Any]:
+    if (method := find_method(env, name)) is None:
+        known = [key for layer in layers(env) for key in dir(layer)]
+        hint = "" if name in known else suggest(name, known)
+        raise InputError(f"neither the environment nor its wrappers have a method {name!r}.{hint}")
+    return method
+
+
+def time_limit(env: Any) -> int | None:
+    """The most steps that the environment says an episode can have."""
+    limits = [getattr(getattr(env, "spec", None), "max_episode_steps", None)]
+    for layer in layers(env):
+        if isinstance(layer, gym.wrappers.TimeLimit):
+            limits.append(layer._max_episode_steps)
+        elif hasattr(layer, "possible_agents"):
+            limits.append(getattr(layer, "max_cycles", None))
+    if members_have(env, "_max_episode_steps"):
+        limits.append(max(env.unwrapped.call("_max_episode_steps")))
+    return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
+
+
+def unsaved_statistics(env: Any) -> list[str]:
+    """A note for each wrapper that normalises by running statistics."""
+    kinds = {
+        "obs_rms": ("NormalizeObservation", "inputs", ""),
+        "return_rms": (
+            "NormalizeReward",
+            "values",
+            ", and a score counted above it isn't the game's",
+        ),
+    }
+    notes = []
+    for attribute, (usual, what, more) in kinds.items():
+        names = [type(x).__name__ for x in layers(env) if attribute in getattr(x, "__dict__", ())]
+        if not names and members_have(env, attribute):
+            names = [usual]
+        for name in names:
+            notes.append(
+                f"{name} keeps running statistics that the run doesn't save, so evaluation and "
+                f"resuming start with fresh ones{more}. Leave it "
+                f"out: pixelpg normalises {what} itself."
+            )
+    return notes
+
+
+def members_have(env: Any, name: str) -> bool:
+    """Whether this is a vector environment whose members all have the attribute."""
+    inner = getattr(env, "unwrapped", None)
+    return hasattr(inner, "env_fns") and all(inner.call("has_wrapper_attr", name))  # type: ignore[union-attr]
+
+
+def wrap(env: Any, entries: Sequence[str | Mapping[str, Any]]) -> Any:
+    for entry in entries:
+        arguments = {"id": entry} if isinstance(entry, str) else dict(entry)
+        name = arguments.pop("id", None)
+        if not (isinstance(name, CodeRef) and name.is_code):
+            raise InputError(f"env.wrappers: {entry!r} names no wrapper. {WRAPPER_FORMS}")
+        env = _wrapped(env, name, arguments)
+    return env
+
+
+def _wrapped(env: Any, name: CodeRef, arguments: dict[str, Any]) -> Any:
+    wrapper, kind = name.load(), _kind(env)
+    advice = f"It should take a {kind} environment, with the arguments given, and return one."
+    if not callable(wrapper):
+        raise InputError(f"env.wrappers: {name} is no class or function. {advice}")
+    try:
+        wrapped = call_with(functools.partial(wrapper, env), arguments)
+    except Exception as error:
+        raise InputError(
+            f"env.wrappers: {name} raised {type(error).__name__}: {error}. {advice}"
+        ) from error
+    if _kind(wrapped) != kind:
+        raise InputError(f"env.wrappers: {name} returned {wrapped!r:.60}. {advice}")
+    # A class that was meant as the game may take any first argument, and would replace it.
+    if isinstance(env, gym.Env) and isinstance(wrapper, type) and wrapped.unwrapped is wrapped:
+        raise InputError(f"env.wrappers: {name} is an environment, not a wrapper. {advice}")
+    return wrapped
+
+
+def _kind(env: Any) -> str:
+    if isinstance(env, VectorEnv):
+        return "Gymnasium vector"
+    if hasattr(env, "possible_agents") and not hasattr(env, "agent_iter"):
+        return "PettingZoo parallel"
+    return "Gymnasium" if hasattr(env, "step") and hasattr(env, "action_space") else ""
+
+
+def call_with(function: Callable[..., Any], arguments: Mapping[str, Any], model: Any = None) -> Any:
+    """A list becomes a tuple where the default in `model`, or the function, is one. If the call
+    fails with lists, it is tried once more with tuples."""
+    tuples = {name: _tupled(value) for name, value in arguments.items()}
+    arguments = dict(arguments)
+    with contextlib.suppress(TypeError, ValueError):  # not everything has a signature
+        for name, parameter in inspect.signature(model or function).parameters.items():
+            if name in arguments and isinstance(parameter.default, tuple):
+                arguments[name] = tuples[name]
+    try:
+        return function(**arguments)
+    except (TypeError, AssertionError):
+        if any(isinstance(value, list) for value in arguments.values()):
+            with contextlib.suppress(Exception):
+                return function(**tuples)
+        raise
+
+
+def _tupled(value: Any) -> Any:
+    return tuple(map(_tupled, value)) if isinstance(value, list) else value
 
 
 class FrameSkip(gym.Wrapper):
@@ -89,7 +224,7 @@ def _still(rendered: Any) -> Any:
 
 def _rendering_space(env: gym.Env | gym.vector.VectorEnv) -> gym.spaces.Box:
     frame: Any = None
-    with blame(0, 0), contextlib.suppress(NotImplementedError):
+    with contextlib.suppress(NotImplementedError):
         env.reset(seed=0)
         frame = env.render()
     if isinstance(env, gym.vector.VectorEnv) and frame is not None:
@@ -119,3 +254,71 @@ class Borrowed(gym.Wrapper):
 class BorrowedVector(gym.vector.VectorWrapper):
     def close(self, **arguments: Any) -> None:
         pass
+
+
+def checked_step(env: Any, action: Any) -> tuple[Any, ...]:
+    """Step, and check that five values came back."""
+    try:
+        result = env.step(action)
+    except ValueError as error:
+        # A wrapper that unpacks the old API's four values fails before we can count them.
+        *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+        if frame.f_code.co_name != "step" or not isinstance(
+            frame.f_locals.get("self"), gym.Wrapper
+        ):
+            raise
+        raise ValueError(f"{error}. If the game's `step` returns four values: {OLD_GYM}") from error
+    if not (isinstance(result, (tuple, list)) and len(result) == 5):
+        raise EnvFault(
+            "`step` should return five values: observation, reward, terminated, truncated and "
+            f"info. {OLD_GYM}"
+        )
+    return tuple(result)
+
+
+class RawRewards:
+    """Stands in for the `step` of one layer, and adds up its rewards by agent or by member.
+
+    It is no wrapper, because one would hide the game's attributes from the wrapper above it.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self._step, self._batch = env.step, isinstance(env, VectorEnv)
+        self._totals: dict[Any, float] = {}
+
+    def __call__(self, action: Any) -> Any:
+        totals = dict(self._totals)  # a game's step may call itself
+        result = self._step(action)
+        with contextlib.suppress(TypeError, LookupError):  # `checked_step` names a wrong result
+            for key, reward in self._by_key(result[1]):
+                totals[key] = totals.get(key, 0.0) + checked_reward(reward)
+        self._totals = totals
+        return result
+
+    def take(self) -> dict[Any, float]:
+        """The rewards since the last call."""
+        totals, self._totals = self._totals, {}
+        return defaultdict(float, totals)
+
+    def _by_key(self, rewards: Any) -> Iterable[tuple[Any, Any]]:
+        if isinstance(rewards, Mapping):
+            return ((str(agent), reward) for agent, reward in rewards.items())
+        return enumerate(rewards) if self._batch else [(SOLO, rewards)]
+
+
+def count_raw_rewards(env: Any, to_be_wrapped: bool) -> RawRewards | None:
+    """Count at the innermost RecordEpisodeStatistics or Monitor, or else beneath `env.wrappers`."""
+    wrappers = list(layers(env))[:-1]
+    recorders = [layer for layer in wrappers if "episode_returns" in getattr(layer, "__dict__", ())]
+    if not (recorders or to_be_wrapped):
+        return None
+    layer = recorders[-1] if recorders else env
+    if not isinstance(layer.step, RawRewards):
+        layer.step = RawRewards(layer)
+    return layer.step
+
+
+def take_raw_rewards(env: Any) -> Mapping[Any, float | None]:
+    """The game's own rewards since the last call. Each is None if no wrapper may shape them."""
+    counter = getattr(env, "__dict__", {}).get("pixelpg_raw_rewards")
+    return counter.take() if counter else _UNSHAPED

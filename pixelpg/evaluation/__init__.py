@@ -1,1 +1,1 @@
-"""Score policies, and compare and plot runs."""
+"""Score policies by play or from logs, log their episodes, and compare and plot runs."""

@@ -1,23 +1,24 @@
-"""Compare groups of runs by the scores with which their training ended."""
+"""Compare groups of runs by their final training scores. Atari games are human-normalised."""
 
+import csv
 import itertools
 import math
 from collections.abc import Iterable
+from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pixelpg.envs.factory import EnvFactory
+from pixelpg.config.settings import EnvSettings
+from pixelpg.envs.make import atari_arguments
 from pixelpg.errors import InputError, log
 from pixelpg.evaluation.groups import Group, History, group_runs, read_histories, with_scores
-from pixelpg.evaluation.references import reference_for
-from pixelpg.evaluation.report import Report
+from pixelpg.evaluation.reports import MIN_RUNS, MIN_SEEDS_PER_ENV, Report
 from pixelpg.maths.statistics import pooled_iqm, probability_of_improvement
-from pixelpg.storage.runs import PathLike
+from pixelpg.storage.files import PathLike
 
 FINAL_SHARE, FINAL_EPISODES = 0.05, 20
-MIN_RUNS, MIN_SEEDS_PER_ENV = 5, 3
 ATARI = "Atari, human-normalised"
 
 Scores = dict[str, np.ndarray]  # by environment, one for each run
@@ -28,11 +29,11 @@ def compare(runs: PathLike | Iterable[PathLike]) -> Report:
     histories = with_scores(read_histories(runs))
     if not histories:
         raise InputError("no episode has ended in these runs. Train them for longer.")
-    games = {run.config.env.id for run in histories if reference_for(EnvFactory(run.config.env))}
+    games = {run.config.env.id for run in histories if reference_for(run.config.env)}
     suites: dict[str, list[History]] = {}
     for run in histories:
-        pooled = len(games) > 1 and reference_for(EnvFactory(run.config.env))
-        suites.setdefault(ATARI if pooled else run.config.env.id, []).append(run)
+        pooled = len(games) > 1 and reference_for(run.config.env)
+        suites.setdefault(ATARI if pooled else str(run.config.env.id), []).append(run)
     report = Report(groups=[], comparisons=[])
     for suite, members in suites.items():
         scored = [(group, _scores(group, suite == ATARI)) for group in group_runs(members)]
@@ -60,7 +61,7 @@ def _scores(group: Group, normalize: bool) -> Scores:
         score, seen = final_score(run), by_env.setdefault(run.config.env.id, {})
         if (run.config.seed, score) in seen:
             log.warning(f"{run.path} repeats the seed and score of another run, and counts once.")
-        reference = reference_for(EnvFactory(run.config.env)) if normalize else None
+        reference = reference_for(run.config.env) if normalize else None
         seen[run.config.seed, score] = reference.normalize(score) if reference else score
     return {env: np.array(list(seen.values())) for env, seen in by_env.items()}
 
@@ -109,3 +110,25 @@ def _from_few_seeds(ours: np.ndarray, theirs: np.ndarray) -> str:
 
 def _too_few(tasks: list[np.ndarray]) -> bool:
     return sum(map(len, tasks)) < MIN_RUNS or min(map(len, tasks)) < MIN_SEEDS_PER_ENV
+
+
+class Reference(NamedTuple):
+    """Scores on one of the 57 standard Atari games, from google-deepmind/dqn_zoo
+    (`dqn_zoo/atari_data.py`): whole games of up to 30 minutes, after 1 to 30 no-op frames."""
+
+    random: float
+    human: float
+
+    def normalize(self, score: float) -> float:
+        """0 is random play and 1 is human play."""
+        return (score - self.random) / (self.human - self.random)
+
+
+def reference_for(env: EnvSettings) -> Reference | None:
+    """None for anything but a standard Atari game in its default mode and difficulty."""
+    arguments = atari_arguments(env)
+    if arguments.get("mode") or arguments.get("difficulty"):
+        return None
+    rows = csv.reader(Path(__file__).with_name("atari_scores.csv").read_text().splitlines())
+    found = (Reference(*map(float, row[1:])) for row in rows if row[0] == arguments.get("game"))
+    return next(found, None)

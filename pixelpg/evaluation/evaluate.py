@@ -7,20 +7,21 @@ from statistics import fmean
 
 import numpy as np
 
-from pixelpg.datasets.estimate import Estimator
 from pixelpg.datasets.logs import Logs
-from pixelpg.envs.factory import EnvLike
-from pixelpg.errors import InputError, log
-from pixelpg.evaluation.evaluator import Evaluator, check_episodes
-from pixelpg.evaluation.references import reference_for
-from pixelpg.evaluation.report import Report
+from pixelpg.envs.make import EnvLike
+from pixelpg.errors import InputError, flag, log
+from pixelpg.evaluation.compare import reference_for
+from pixelpg.evaluation.episodes import Evaluator, check_episodes
+from pixelpg.evaluation.estimate import Estimator
+from pixelpg.evaluation.reports import Report
 from pixelpg.maths.statistics import interquartile_mean, interval
+from pixelpg.progress import progress
 from pixelpg.specs import SOLO
 from pixelpg.storage.archive import Damaged
-from pixelpg.storage.outputs import progress
+from pixelpg.storage.files import PathLike
 from pixelpg.storage.policies import SavedPolicy, load_policy
-from pixelpg.storage.runs import BEST, PathLike, RunFolder
-from pixelpg.storage.trust import factory_for
+from pixelpg.storage.runs import BEST, RunFolder
+from pixelpg.storage.trust import Trust
 
 EPISODES = 20
 
@@ -46,10 +47,13 @@ def evaluate(
     check_episodes(count, seed)
     if dataset is not None:
         if env is not None or max_steps is not None:
-            raise InputError("--dataset plays nothing, so it takes no --env or --max-steps.")
+            raise InputError(
+                f"{flag('dataset')} plays nothing, so it takes no {flag('env')} or "
+                f"{flag('max_steps')}."
+            )
         return _estimate(run, dataset, episodes, greedy, all_checkpoints, trust)
     saved = load_policy(run, trust)
-    evaluator = Evaluator(saved.layout, factory_for(saved.env, env, trust), max_steps)
+    evaluator = Evaluator(saved, Trust(run, trust).env(saved.env, env), max_steps)
     if all_checkpoints:
         report = _best_of(
             [
@@ -60,13 +64,13 @@ def evaluate(
     else:
         report = _score(saved, evaluator, count, seed, greedy)
     if count == 1:
-        log.warning("one episode gives no interval. Raise --episodes.")
+        log.warning(f"one episode gives no interval. Raise {flag('episodes')}.")
     return report
 
 
 def _score(saved: SavedPolicy, evaluator: Evaluator, count: int, seed: int, greedy: bool) -> Report:
-    with progress("Episodes", count) as advance:
-        played = evaluator.episodes(saved, count, seed, greedy, on_end=advance)
+    with progress("Episodes", count) as advance, contextlib.closing(evaluator.open(count)) as envs:
+        played = evaluator.episodes(saved, envs, count, seed, greedy, on_end=advance)
     returns = np.array([episode.score for episode in played])
     report = Report(
         mean=float(returns.mean()),
@@ -79,7 +83,7 @@ def _score(saved: SavedPolicy, evaluator: Evaluator, count: int, seed: int, gree
         lengths=[episode.length for episode in played],
         truncated=sum(episode.truncated for episode in played),
         greedy=greedy,
-        env=evaluator.factory.settings.id,
+        env=str(evaluator.settings.id),
         step=saved.step,
     )
     if shaped := [episode.shaped for episode in played if episode.shaped is not None]:
@@ -88,15 +92,15 @@ def _score(saved: SavedPolicy, evaluator: Evaluator, count: int, seed: int, gree
         report["info"] = Report(
             {name: fmean(e.info[name] for e in played if name in e.info) for name in names}
         )
-    if reference := reference_for(evaluator.factory):
+    if reference := reference_for(evaluator.settings):
         report["human_normalized"] = {
             "value": reference.normalize(report.mean),
             "ci95": [reference.normalize(bound) for bound in report.ci95],
             **reference._asdict(),
         }
-    if saved.layout.multi_agent:
+    if saved.specs.multi_agent:
         report["teams"] = {}
-        for team in saved.layout.teams:
+        for team in saved.specs.teams:
             scores = np.array([episode.team_scores[team] for episode in played])
             report.teams[team] = {
                 "mean": float(scores.mean()),
@@ -109,7 +113,7 @@ def _estimate(
     run: PathLike, dataset: PathLike, most: int | None, greedy: bool, every: bool, trust: bool
 ) -> Report:
     saved = load_policy(run, trust)
-    with contextlib.closing(Logs(dataset, saved.layout, saved.env, most)) as logs:
+    with contextlib.closing(Logs(dataset, saved.specs, saved.env, most)) as logs:
         estimator = Estimator(logs, greedy)
         if every:
             reports = [
@@ -141,7 +145,7 @@ def _checkpoints(run: PathLike, trust: bool) -> Iterator[tuple[str, SavedPolicy]
             steps.add(saved.step)
             yield str(path), saved
     if not steps:
-        raise InputError(f"{folder.path} has no checkpoints. Leave --all-checkpoints out.")
+        raise InputError(f"{folder.path} has no checkpoints. Leave {flag('all_checkpoints')} out.")
 
 
 def _best_of(reports: list[Report], *more: str) -> Report:

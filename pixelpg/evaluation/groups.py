@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from pixelpg.config.layers import flatten
 from pixelpg.config.settings import Config
 from pixelpg.errors import InputError, log, printable
-from pixelpg.storage.runs import PathLike, RunFolder
+from pixelpg.storage.files import PathLike
+from pixelpg.storage.runs import RunFolder
 
 # Besides the seed and the environment, those that change where or how fast, but not what is learnt.
 _IGNORED = (
@@ -95,7 +97,7 @@ def _is_number(value: Any) -> bool:
 def group_runs(histories: Sequence[History]) -> list[Group]:
     members: dict[str, list[History]] = {}
     for history in histories:
-        flat = _flatten(history.config.model_dump())
+        flat = {".".join(path): x for path, x in flatten(history.config.model_dump()).items()}
         settings = {key: value for key, value in flat.items() if key not in _IGNORED}
         members.setdefault(json.dumps(settings, sort_keys=True, default=str), []).append(history)
     tables = [json.loads(key) for key in members]
@@ -118,11 +120,3 @@ def _label(table: dict[str, Any], tables: Sequence[dict[str, Any]], runs: list[H
 
 def _kinds(tables: Sequence[dict[str, Any]], key: str) -> int:
     return len({repr(table.get(key)) for table in tables})
-
-
-def _flatten(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        nested = isinstance(value, dict)
-        flat |= _flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
-    return flat

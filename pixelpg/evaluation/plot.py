@@ -17,12 +17,11 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from pixelpg.errors import InputError, log, printable, suggest
+from pixelpg.errors import InputError, flag, log, printable, suggest
 from pixelpg.evaluation.groups import History, group_runs, read_histories, with_scores
-from pixelpg.storage.baselines import read_baseline
-from pixelpg.storage.files import write_atomically
-from pixelpg.storage.outputs import checked_file
-from pixelpg.storage.runs import PathLike, RunFolder
+from pixelpg.evaluation.reports import ShownPath
+from pixelpg.storage.files import PathLike, checked_file, write_atomically
+from pixelpg.storage.runs import RunFolder, read_baseline
 
 SCORE = "score"
 POINTS = 200
@@ -62,7 +61,7 @@ def figure_file(out: PathLike) -> Iterator[Figure]:
 def plot(runs: Iterable[PathLike], out: PathLike, x: str = "steps", y: str = SCORE) -> Path:
     """Draw `y`, which is the score or any other name in `metrics.jsonl`."""
     if x not in ("steps", "seconds"):
-        raise InputError(f"--x should be steps or seconds, not {x!r}.")
+        raise InputError(f"{flag('x')} should be steps or seconds, not {x!r}.")
     with figure_file(out) as figure:
         by_env: dict[str, list[History]] = {}
         histories = read_histories(runs)
@@ -76,7 +75,7 @@ def plot(runs: Iterable[PathLike], out: PathLike, x: str = "steps", y: str = SCO
             axes = figure.add_subplot(rows, columns, index + 1)
             axes.set_title(printable(env))
             _panel(axes, with_scores(histories), x, y, colours)
-    return Path(out).expanduser()
+    return ShownPath(out).expanduser()
 
 
 def _of_metric(histories: list[History], name: str) -> list[History]:
@@ -93,7 +92,7 @@ def _of_metric(histories: list[History], name: str) -> list[History]:
     if not found:
         raise InputError(
             f"no run has logged {name!r}.{suggest(name, known)} "
-            f"--y takes one of {', '.join(sorted(known)) or SCORE}."
+            f"{flag('y')} takes one of {', '.join(sorted(known)) or SCORE}."
         )
     if left_out := {each.path for each in histories} - {each.path for each in found}:
         log.warning(f"left out, as they have no {name}: {', '.join(sorted(map(str, left_out)))}")

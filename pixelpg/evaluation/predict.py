@@ -1,23 +1,34 @@
-"""Ask a policy what it would do on seeing image files."""
+"""Ask a policy what it would do on seeing image files, as people save them."""
 
+import contextlib
+import io
 import os
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
+from PIL import Image, ImageFile, ImageOps
 
-from pixelpg.errors import InputError, log
-from pixelpg.evaluation.images import images_in, read_image
-from pixelpg.nets.actor import Actor
+from pixelpg.agent import Agent
+from pixelpg.errors import InputError, flag, log
 from pixelpg.nets.policy import Policy
 from pixelpg.preprocessing import frames
-from pixelpg.preprocessing.actions import ActionCodec
-from pixelpg.specs import Picture
-from pixelpg.storage.outputs import natural_key, progress
+from pixelpg.progress import progress
+from pixelpg.specs import SOLO, AgentSpecs, Picture
+from pixelpg.storage.files import PathLike, natural_key
 from pixelpg.storage.policies import SavedPolicy, load_policy
-from pixelpg.storage.runs import PathLike, as_path
+from pixelpg.storage.runs import as_path
+
+# Named, so that no file reaches a rarer decoder or one that runs another program.
+FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
+SUFFIXES: tuple[str, ...] = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".bmp", ".tif")
+SUFFIXES += (".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".avif")
+AS_SAVED: dict[str, Any] = {"path": (), "height_axis": 0, "low": 0, "high": 255}
+MAX_PIXELS = 64_000_000
+_UNREADABLE = OSError, ValueError, SyntaxError, EOFError
 
 
 def predict(
@@ -27,28 +38,20 @@ def predict(
     trust: bool = False,
 ) -> list[dict[str, Any]]:
     """The greedy action and the probabilities for each image, as in `predict --json`."""
-    policy, spec = _camera_policy(load_policy(run, trust))
-    codec, sizes = ActionCodec(policy.team.actions), policy.team.actions.choices
+    saved = load_policy(run, trust)
+    policy, spec = _camera_policy(saved)
     if policy.team.masked:
         log.warning("images carry no action mask, so every action is taken to be legal.")
     episodes = _episodes(images, in_order=spec.stack > 1 or policy.carry_size > 0)
-    actor = Actor(policy, 1)
-    results = []
+    agent, results = _agent_for_frames(saved, policy, spec), []
     with progress("Images", sum(map(len, episodes))) as advance:
         for paths in episodes:
-            stack = np.zeros(spec.shape, spec.dtype)
-            for index, path in enumerate(paths):
-                stack = frames.push(stack, _frame(spec, read_image(path, allow_truncated)))
-                first = np.array([index == 0])
-                action, chances = actor.decide([stack[None]], codec.all_legal[None], first)
-                rows = [row[:size].tolist() for row, size in zip(chances[0], sizes, strict=True)]
-                results.append(
-                    {
-                        "path": str(path),
-                        "action": _plain(codec.decode(action[0])),
-                        "probabilities": rows[0] if len(rows) == 1 else rows or None,
-                    }
-                )
+            agent.reset()
+            for path in paths:
+                frame = _frame(spec, read_image(path, allow_truncated))
+                action, probabilities, _ = agent.predict(frame)
+                each = {"action": _plain(action), "probabilities": _plain(probabilities)}
+                results.append({"path": str(path), **each})
                 advance()
     return results
 
@@ -70,6 +73,15 @@ def _camera_policy(saved: SavedPolicy) -> tuple[Policy, Picture]:
     )
 
 
+def _agent_for_frames(saved: SavedPolicy, policy: Policy, spec: Picture) -> Agent:
+    """One member of the team, whose observation is a frame that is already cropped and resized."""
+    ready = {"source_shape": (*spec.size, spec.channels), "source_dtype": spec.dtype.name}
+    picture = spec.model_copy(update=ready | AS_SAVED | {"crop": ()})
+    team = policy.team.model_copy(update={"agents": (SOLO,), "inputs": (picture,)})
+    policy.team = team
+    return Agent(SavedPolicy(AgentSpecs(teams={SOLO: team}), saved.env, {SOLO: policy}, saved.step))
+
+
 def _episodes(images: PathLike | Iterable[PathLike], in_order: bool) -> list[list[Path]]:
     """Where order matters, each folder is an episode and the loose files are one more."""
     given = [images] if isinstance(images, str | os.PathLike) else images
@@ -85,16 +97,109 @@ def _frame(spec: Picture, picture: np.ndarray) -> np.ndarray:
     if spec.source_channels == 1:
         picture = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)
     if spec.crop:  # which is in the pixels of the environment's own picture
-        height, width = spec.source_shape[spec.height_axis : spec.height_axis + 2]
+        height, width = spec.source_size
         picture = cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
     if picture.dtype != spec.dtype:
         picture = np.rint(picture) if spec.dtype == np.uint8 else picture
         picture = picture.astype(spec.dtype)
-    as_saved = {"path": (), "source_shape": picture.shape, "height_axis": 0, "low": 0, "high": 255}
-    return frames.prepare(spec.model_copy(update=as_saved), picture)
+    return frames.prepare(
+        spec.model_copy(update=AS_SAVED | {"source_shape": picture.shape}), picture
+    )
 
 
 def _plain(action: Any) -> Any:
     if isinstance(action, dict):
         return {key: _plain(part) for key, part in action.items()}
-    return list(map(_plain, action)) if isinstance(action, tuple) else np.asarray(action).tolist()
+    return (
+        list(map(_plain, action))
+        if isinstance(action, tuple | list)
+        else np.asarray(action).tolist()
+    )
+
+
+def images_in(folder: Path) -> list[Path]:
+    """In natural order, less hidden files such as macOS leaves beside each picture."""
+    files = sorted(filter(Path.is_file, folder.glob("[!.]*")), key=natural_key)
+    images = [path for path in files if path.suffix.lower() in SUFFIXES]
+    if not images:
+        raise InputError(f"there are no images in {folder}. Names end in {', '.join(SUFFIXES)}.")
+    if others := [path.name for path in files if path.suffix.lower() not in SUFFIXES]:
+        log.warning(
+            f"{len(others):,} of the files in {folder} were left out, such as {others[0]}. The "
+            f"names of images end in {', '.join(SUFFIXES)}."
+        )
+    return images
+
+
+def read_image(path: Path, allow_truncated: bool = False) -> np.ndarray:
+    """Upright HxWx3 RGB from 0 to 255: uint8, or float32 for a deeper grey picture."""
+    if not path.is_file():
+        raise InputError(f"there is no image at {path}. Check the path.")
+    try:
+        return _decode(path)
+    except InputError:
+        raise
+    except _UNREADABLE as error:
+        reason = error
+    try:
+        with _reading_truncated():
+            picture = _decode(path)
+    except _UNREADABLE:
+        raise InputError(
+            f"{path} is cut off, damaged or no image ({reason}). Save it again as PNG, JPEG, "
+            "WebP or GIF."
+        ) from None
+    if not allow_truncated:
+        raise InputError(
+            f"{path} is cut off or damaged. Save it again, or read what is there with "
+            f"{flag('allow_truncated')}."
+        )
+    log.warning(f"{path} is cut off or damaged; the missing part was filled in.")
+    return picture
+
+
+def _decode(path: Path) -> np.ndarray:
+    too_large = InputError(f"{path} is too large: over {MAX_PIXELS:,} pixels. Scale it down.")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Pillow's own, about size and odd metadata
+        try:
+            built = [name for name in FORMATS if name in Image.registered_extensions().values()]
+            with Image.open(path, formats=built) as image:
+                if image.width * image.height > MAX_PIXELS:
+                    raise too_large
+                image.load()
+                picture = _to_rgb(ImageOps.exif_transpose(image), image.format)
+                if image.format != "MPO" and getattr(image, "is_animated", False):
+                    log.warning(f"{path} has several frames; only the first was read.")
+                return picture
+        except Image.DecompressionBombError:
+            raise too_large from None
+
+
+def _to_rgb(image: Image.Image, kind: str | None) -> np.ndarray:
+    if image.mode.startswith("I"):  # `convert` would clip these at 255 instead of scaling them
+        values, white = np.asarray(image).clip(min=0), 65535
+        if image.mode == "I" and kind == "TIFF":  # 32 bits hold any range, and don't say which
+            white = next(most for most in (255, 65535, 2**31 - 1) if values.max() <= most)
+        grey = values.astype(np.float32) / np.float32(white / 255)
+        return np.repeat(grey[..., None], 3, axis=2)
+    if image.mode == "F":
+        raise ValueError("its pixels are floats, whose range is unknown")
+    if image.mode == "CMYK" and image.info.get("icc_profile"):
+        from PIL import ImageCms
+
+        with contextlib.suppress(ImageCms.PyCMSError):  # then the inks are read as ideal ones
+            inks, screen = io.BytesIO(image.info["icc_profile"]), ImageCms.createProfile("sRGB")
+            image = ImageCms.profileToProfile(image, inks, screen, outputMode="RGB") or image
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+    return np.asarray(image.convert("RGB"))
+
+
+@contextlib.contextmanager
+def _reading_truncated() -> Iterator[None]:
+    before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, True
+    try:
+        yield
+    finally:
+        ImageFile.LOAD_TRUNCATED_IMAGES = before

@@ -12,17 +12,20 @@ import numpy as np
 import torch
 
 from pixelpg import __version__
+from pixelpg.agent import Actor
 from pixelpg.errors import InputError, RunError, require
-from pixelpg.exporting.check import check_against_agent
-from pixelpg.exporting.graph import AgentGraph
-from pixelpg.exporting.optional import default_to_zeros
+from pixelpg.exporting.graph import AgentGraph, Port, TeamGraph
 from pixelpg.nets.policy import Policy
-from pixelpg.storage.files import write_atomically
-from pixelpg.storage.outputs import checked_file
+from pixelpg.preprocessing.actions import ActionCodec
+from pixelpg.preprocessing.observations import pick
+from pixelpg.preprocessing.preprocessor import Preprocessor
+from pixelpg.specs import SOLO, AgentSpecs, Input, Picture
+from pixelpg.storage.files import PathLike, checked_file, write_atomically
 from pixelpg.storage.policies import load_policy
-from pixelpg.storage.runs import PathLike
 
-VERSION, OPSET = 1, 18
+VERSION, OPSET = 2, 18
+STEPS, BATCH = 8, 3
+TOLERANCE = 0.05  # of a probability or a mean; a resized pixel may round the other way
 
 
 class Exported(NamedTuple):
@@ -42,17 +45,13 @@ def write_model(run: PathLike, out: PathLike, trust: bool) -> Exported:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     onnx, runtime, _ = (require(name, "export") for name in ("onnx", "onnxruntime", "onnxscript"))
     saved = load_policy(run, trust)
-    specs = [spec for team in saved.layout.teams.values() for spec in team.inputs]
-    if any(spec.kind in ("neighbours", "fingerprints") for spec in specs):
+    if any(spec.kind in ("neighbours", "fingerprints") for spec in saved.specs.inputs):
         raise InputError(
             "these agents see their neighbours' observations or fingerprints, which an exported "
             "file can't pass between them. Use pixelpg.load(RUN) instead."
         )
     graph = AgentGraph({name: _acting_alone(each) for name, each in saved.policies.items()}).eval()
     model = _convert(graph)
-    optional = [team for team in graph.teams if team.stacks_only]
-    for team in optional:
-        default_to_zeros(model, team.ports[-1].name, team.ports[-1].shape, team.ports[0].name)
     session = runtime.InferenceSession(model.SerializeToString(), None, ["CPUExecutionProvider"])
     gap = check_against_agent(session, graph)
     details = [team.outputs[-1] for team in graph.teams]
@@ -70,8 +69,6 @@ def write_model(run: PathLike, out: PathLike, trust: bool) -> Exported:
         for team in graph.teams
         for port in team.ports
     }
-    for team in optional:
-        inputs[team.ports[-1].name] += ", zeros if left out"
     return Exported(path, inputs, [each.name for each in model.graph.output], gap)
 
 
@@ -122,3 +119,95 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
+
+
+def check_against_agent(session: Any, graph: AgentGraph) -> float:
+    """Return the largest gap in a probability or a continuous mean, or raise if they differ."""
+    rng = np.random.default_rng(0)
+    references = [_Reference(team) for team in graph.teams]
+    names = [output.name for output in session.get_outputs()]
+    gap = 0.0
+    for _ in range(STEPS):
+        feed = {
+            name: value for reference in references for name, value in reference.feed(rng).items()
+        }
+        results = dict(zip(names, session.run(None, feed), strict=True))
+        gap = max(gap, *(reference.check(results) for reference in references))
+    return gap
+
+
+class _Reference:
+    """One team as the agent runs it."""
+
+    def __init__(self, graph: TeamGraph) -> None:
+        self._graph, self._team = graph, graph.policy.team
+        self._actor, self._codec = Actor(graph.policy, BATCH), ActionCodec(self._team.actions)
+        # Each leaf is an input of the file, so the observation here is a list of them.
+        leaves = [s.model_copy(update={"path": (i,)}) for i, s in enumerate(self._team.inputs)]
+        alone = self._team.model_copy(update={"agents": (SOLO,), "inputs": tuple(leaves)})
+        self._preprocessor = Preprocessor(AgentSpecs(teams={SOLO: alone}), BATCH)
+        last = graph.ports[-1]
+        self._stateful = graph.outputs[-2].endswith("next_state")
+        self._state = np.zeros((BATCH, *last.shape), last.dtype)
+
+    def feed(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        """Make up an observation, let the agent decide on it, and give the model's inputs."""
+        feed, ports = {}, self._graph.ports
+        for spec, port in zip(self._team.inputs, ports, strict=False):
+            feed[port.name] = _made_up(spec, port, rng)
+        raw = self._preprocessor.reader.blank(BATCH)
+        for env, observation in enumerate(zip(*feed.values(), strict=True)):
+            self._preprocessor.reader.put(raw, env, SOLO, observation)
+        self._preprocessor.see(raw)
+        obs, _, first = self._preprocessor.inputs(SOLO)
+        mask = np.repeat(self._codec.all_legal[None], BATCH, axis=0)
+        if len(ports) > len(feed) + self._stateful:
+            draws = rng.random(mask.shape) * mask
+            mask &= (draws > 0.3) | (draws == draws.max(axis=-1, keepdims=True))
+            feed[ports[len(feed)].name] = mask[:, self._codec.all_legal]
+        if self._stateful:
+            feed[ports[-1].name] = self._state
+        self._actor.decide(obs, mask, first)
+        return feed
+
+    def check(self, results: dict[str, np.ndarray]) -> float:
+        outputs = [results[name] for name in self._graph.outputs]
+        if self._stateful:
+            self._state = outputs[-2]
+        log_probs, mean, _ = (part[0].detach() for part in self._actor.acted.distribution)
+        chances, means = np.split(outputs[-1], [log_probs[0].numel()], axis=1)
+        chances = chances.reshape(log_probs.shape)
+        gaps = [np.abs(chances - log_probs.exp().numpy()), np.abs(means - mean.numpy())]
+        if self._graph.policy.spec.q_values:  # whose probabilities jump where two Qs tie
+            gaps = [np.median(gaps[0].max(axis=(1, 2)), keepdims=True)]
+        gap = float(np.max([each.max(initial=0) for each in gaps]))
+        if not gap <= TOLERANCE:
+            raise _differs(f"its probabilities or means are off by {gap:.2g}")
+        # Decoded from the model's own numbers, so that a tie can't fail the check.
+        for row, flat in enumerate(np.hstack([chances.argmax(axis=-1), means])):
+            action = self._codec.decode(flat)
+            for path, found in zip(self._team.actions.leaves(), outputs, strict=False):
+                if not np.allclose(found[row], pick(action, path), rtol=1e-3, atol=1e-3):
+                    raise _differs(f"it takes {found[row]} for {pick(action, path)}")
+        return gap
+
+
+def _differs(how: str) -> RunError:
+    return RunError(
+        f"the exported model isn't the agent: {how}. Nothing was written. If the encoder is your "
+        "own, use only operations that ONNX has, and no randomness."
+    )
+
+
+def _made_up(spec: Input, port: Port, rng: np.random.Generator) -> np.ndarray:
+    shape = (BATCH, *port.shape)
+    if isinstance(spec, Picture):
+        values = rng.uniform(spec.low, spec.high, shape)
+        for axis in (spec.height_axis + 1, spec.height_axis + 2):  # blocks survive a resize
+            blocks = np.arange(shape[axis]) * min(shape[axis], 11) // shape[axis]
+            values = values.take(blocks, axis)
+        return (values if port.dtype.kind == "f" else np.rint(values)).astype(port.dtype)
+    if spec.categories:
+        drawn = rng.integers(spec.categories, size=(BATCH, len(spec.categories))) + spec.starts
+        return drawn.reshape(shape)
+    return rng.standard_normal(shape).astype(port.dtype)

@@ -4,9 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pixelpg.learning.batches import Rollout
-from pixelpg.specs import Picture, Team
-from pixelpg.types import State
+from pixelpg.learning.buffers import Rollout
+from pixelpg.specs import Picture, State, Team
 
 FEATURES = 16  # random projections keep distances between pictures well enough
 REMEMBERED = 256  # steps of each episode

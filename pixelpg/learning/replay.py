@@ -6,20 +6,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pixelpg.backend.device import check_fits
-from pixelpg.backend.runtime import Runtime
+from pixelpg.backend.runtime import Runtime, check_fits
 from pixelpg.backend.trees import copy_into, leaves, tree_map
-from pixelpg.learning.batches import Rollout
+from pixelpg.learning.buffers import Rollout
 from pixelpg.nets.policy import Inputs, Policy
-from pixelpg.specs import Picture
-from pixelpg.types import State
+from pixelpg.specs import Picture, State
 
 
 class Replay:
     """A ring of rows, `[length, columns]`, that keeps the row contract. Times never wrap: row `t`
     lives at `t % length`."""
 
-    def __init__(self, policy: Policy, rows: int, window: int, runtime: Runtime) -> None:
+    def __init__(
+        self, policy: Policy, rows: int, window: int, runtime: Runtime, setting: str = "its size"
+    ) -> None:
+        """`setting` is what the user is told to lower if memory is short."""
         team = policy.team
         columns = runtime.env_count * len(team.agents)
         self._runtime, self._columns, self._window = runtime, columns, window
@@ -48,7 +49,7 @@ class Replay:
 
         self.size_in_bytes = sum(tensor.nbytes for tensor in leaves(ring("meta")))
         check_fits(
-            self.size_in_bytes, runtime.device, f"a replay of {rows:,} rows", "Lower dqn.replay."
+            self.size_in_bytes, runtime.device, f"a replay of {rows:,} rows", f"Lower {setting}."
         )
         self._ring = ring(runtime.device)
         self._frames, self._mask, self._first, self._live = self._ring[:4]

@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.backends.cpu import get_cpu_capability
 
 from pixelpg.config.settings import ModelSettings
-from pixelpg.errors import InputError, suggest
-from pixelpg.imports import load_reference, names_code
-from pixelpg.nets.resnet import ResNet18
+from pixelpg.errors import InputError, require, suggest
 
 Shape = tuple[int, int, int]  # channels, height, width
 MIN_SIDE = 36  # of the picture, below which the strided convolutions leave nothing
 ONEDNN_PAYS = torch.backends.mkldnn.is_available() and get_cpu_capability() == "AVX512"
 ONEDNN_ROWS = 64
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def orthogonal(module: nn.Module, gain: float = math.sqrt(2)) -> nn.Module:
@@ -90,6 +91,70 @@ def impala(shape: Shape, width: int = 256) -> nn.Module:
     return _with_dense([*layers, nn.ReLU()], shape, width).append(nn.ReLU())
 
 
+class ResNet18(nn.Module):
+    """Takes pictures in 0..1. Batch norms keep fixed statistics, so acting and learning agree."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, shape: tuple[int, int, int], width: int = 256) -> None:
+        from torchvision.models import resnet18  # slow to import
+
+        super().__init__()
+        channels, height, breadth = shape
+        self.backbone = resnet18(zero_init_residual=True)
+        self.backbone.conv1 = nn.Conv2d(channels, 64, 7, stride=2, padding=3, bias=False)
+        for layer in self.backbone.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.register_forward_pre_hook(_contiguous_on_mps)
+        # No average pooling: an agent needs to know where things are.
+        self.backbone.avgpool = self.backbone.fc = nn.Identity()
+        features = 512 * -(-height // 32) * -(-breadth // 32)
+        norm = nn.LayerNorm(features, elementwise_affine=False)
+        self.head = nn.Sequential(norm, nn.Linear(features, width), nn.ReLU())
+        self._colour = channels % 3 == 0
+        for name, values in (("mean", IMAGENET_MEAN), ("std", IMAGENET_STD)):
+            rgb = torch.tensor(values)
+            per_channel = rgb.repeat(channels // 3) if self._colour else rgb.mean().repeat(channels)
+            self.register_buffer(name, per_channel.view(-1, 1, 1), persistent=False)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return self.head(self.backbone((pictures - self.mean) / self.std))
+
+    def load_pretrained(self, source: str) -> None:
+        """Load from a safetensors or state-dict file, or from a model on the Hugging Face hub."""
+        try:
+            weights = {k: v for k, v in _read_weights(source).items() if not k.startswith("fc.")}
+            channels, first = self.backbone.conv1.in_channels, weights["conv1.weight"]
+            # A stack of equal frames gives what one of them would.
+            planes = first if self._colour else first.sum(1, keepdim=True)
+            repeats = channels // planes.shape[1]
+            weights["conv1.weight"] = planes.repeat(1, repeats, 1, 1) / repeats
+            self.backbone.load_state_dict(weights)
+        except InputError:
+            raise
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise InputError(
+                f"can't load ResNet-18 weights from model.weights={source!r}: {reason} "
+                "Give a file, or a hub model such as timm/resnet18.a1_in1k."
+            ) from error
+
+
+def _contiguous_on_mps(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """There, torch 2.11's batch norm has wrong gradients in channels-last (pytorch#175189)."""
+    return inputs[0].contiguous() if inputs[0].is_mps else inputs[0]
+
+
+def _read_weights(source: str) -> dict[str, Tensor]:
+    path = Path(source).expanduser()
+    if path.suffix in (".pt", ".pth", ".bin"):
+        return torch.load(path, map_location="cpu", weights_only=True)
+    if path.suffix == ".safetensors" or path.exists():
+        return load_file(path / "model.safetensors" if path.is_dir() else path)
+    return load_file(require("huggingface_hub", "hub").hf_hub_download(source, "model.safetensors"))
+
+
 ENCODERS: dict[str, Callable[..., nn.Module]] = {
     "fast": fast,
     "nature": nature,
@@ -102,7 +167,7 @@ ENCODERS: dict[str, Callable[..., nn.Module]] = {
 def make_encoder(settings: ModelSettings, shape: Shape) -> tuple[nn.Module, int]:
     """The encoder that the settings name, and how many features it gives."""
     name = settings.encoder
-    maker = load_reference(name) if names_code(name) else ENCODERS.get(name.lower())
+    maker = name.load() if name.is_code else ENCODERS.get(name.lower())
     if maker is None:
         raise InputError(
             f"unknown encoder {name!r}.{suggest(name, ENCODERS)} Use one of {', '.join(ENCODERS)}, "
@@ -110,7 +175,7 @@ def make_encoder(settings: ModelSettings, shape: Shape) -> tuple[nn.Module, int]
         )
     try:
         encoder = maker(shape, settings.width) if settings.width else maker(shape)
-        if names_code(name):
+        if name.is_code:
             _keep_contiguous(encoder)
         features = _output_shape(encoder.eval(), shape)
     except InputError:

@@ -1,19 +1,27 @@
-"""One team's whole network. Acting is the training pass with `T = 1`."""
+"""One team's whole network: a branch for each input, dense layers, a core and the heads.
 
+Acting is the training pass with `T = 1`.
+"""
+
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pixelpg.backend.graphs import disagreement
 from pixelpg.config.settings import ModelSettings
+from pixelpg.errors import log
 from pixelpg.maths import distributions
 from pixelpg.maths.distributions import Distribution
-from pixelpg.nets.encoders import orthogonal
+from pixelpg.nets.encoders import make_encoder, orthogonal
 from pixelpg.nets.normalizers import ByteScale, InputNormalizer, MotionNormalizer, ValueScale
-from pixelpg.nets.towers import Tower
 from pixelpg.preprocessing.actions import finite_span
 from pixelpg.specs import Actions, Input, Picture, Spec, Team
+
+LSTM_WIDTH = 128
+PRECISION_TOLERANCE = 0.1
 
 
 class Head(Spec):
@@ -21,7 +29,7 @@ class Head(Spec):
     dueling: bool = False
 
 
-class Design(Head):
+class NetworkSpec(Head):
     """With the team's inputs and actions, all that is needed to rebuild a network."""
 
     model: ModelSettings
@@ -58,9 +66,9 @@ class Policy(nn.Module):
     VALUE_GAIN = 1.0
     epsilon: Tensor  # every stored policy has one, though only a `QPolicy` reads it
 
-    def __init__(self, team: Team, design: Design) -> None:
+    def __init__(self, team: Team, design: NetworkSpec) -> None:
         super().__init__()
-        self.team, self.design = team, design
+        self.team, self.spec = team, design
         model = design.model
         self._choices, self._dimensions = team.actions.mask_shape, team.actions.dimensions
         self.normalizers = nn.ModuleList(_normalizer(spec, model) for spec in team.inputs)
@@ -118,7 +126,7 @@ class Policy(nn.Module):
 
     def refitted(self, team: Team) -> "Policy":
         """A copy that acts the same, for a team whose critic has other inputs and starts anew."""
-        policy = make_policy(team, self.design)
+        policy = make_policy(team, self.spec)
         stale: tuple[str, ...] = ("critic.", "value_head.") if self.critic else ()
         stale += (f"normalizers.{len(team.actor_inputs)}.",)
         kept = {name: x for name, x in self.state_dict().items() if not name.startswith(stale)}
@@ -141,13 +149,13 @@ class QPolicy(Policy):
     VALUE_GAIN = 0.01
 
     def head(self, scores: Tensor, value: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        if self.design.dueling:
+        if self.spec.dueling:
             scores = value[..., None, None] + scores - scores.mean(-1, keepdim=True)
         value = scores.gather(-1, distributions.best_legal(scores, mask))[..., 0, 0]
         return distributions.epsilon_greedy(scores.detach(), mask, self.epsilon), value, scores
 
 
-def make_policy(team: Team, design: Design) -> Policy:
+def make_policy(team: Team, design: NetworkSpec) -> Policy:
     return (QPolicy if design.q_values else Policy)(team, design)
 
 
@@ -181,3 +189,110 @@ def _normalizer(spec: Input, model: ModelSettings) -> nn.Module:
         return InputNormalizer(spec.shape, picture=True) if running else ByteScale()
     running = model.normalize_inputs and not spec.categories and spec.kind != "fingerprints"
     return InputNormalizer(spec.shape, picture=False) if running else nn.Identity()
+
+
+class NoMemory(nn.Module):
+    carry_size = 0
+
+    def forward(self, features: Tensor, first: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        return features, carry
+
+
+class Lstm(nn.Module):
+    """An LSTM whose carry is cleared wherever an episode starts, even in mid-sequence."""
+
+    def __init__(self, features: int, width: int) -> None:
+        super().__init__()
+        self.carry_size = 2 * width
+        self.from_input = orthogonal(nn.Linear(features, 4 * width), 1.0)
+        self.from_memory = orthogonal(nn.Linear(width, 4 * width, bias=False), 1.0)
+
+    def forward(self, features: Tensor, first: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        hidden, cell = carry.chunk(2, -1)
+        outputs = []
+        for gates, keep in zip(self.from_input(features), (~first).unsqueeze(-1), strict=True):
+            write, forget, read, new = (gates + self.from_memory(hidden * keep)).chunk(4, -1)
+            cell = (forget + 1).sigmoid() * cell * keep + write.sigmoid() * new.tanh()
+            hidden = read.sigmoid() * cell.tanh()
+            outputs.append(hidden)
+        return torch.stack(outputs), torch.cat([hidden, cell], -1)
+
+
+class Tower(nn.Module):
+    def __init__(self, inputs: Sequence[Input], settings: ModelSettings) -> None:
+        super().__init__()
+        self.branches = nn.ModuleList()
+        self.half_precision = False
+        features, vectors = 0, 0
+        for spec in inputs:
+            if isinstance(spec, Picture):
+                height, breadth, channels = spec.shape
+                branch, width = make_encoder(settings, (channels, height, breadth))
+            else:
+                widths = settings.branches[vectors : vectors + 1] or settings.branches[-1:]
+                branch, width = _dense_layers(spec.shape[0], widths, settings.activation)
+                if widths and any(isinstance(other, Picture) for other in inputs):
+                    _amplify(branch, len(spec.categories) or spec.shape[0])
+                vectors += 1
+            self.branches.append(branch)
+            features += width
+        hidden = settings.hidden
+        if settings.core == "dense" and settings.core_width:
+            hidden += (settings.core_width,)
+        self.hidden, self.width = _dense_layers(features, hidden, settings.activation)
+        self.core: NoMemory | Lstm = NoMemory()
+        if settings.core == "lstm":
+            width = settings.core_width or LSTM_WIDTH
+            self.core, self.width = Lstm(self.width, width), width
+
+    def forward(self, inputs: list[Tensor], first: Tensor, carry: Tensor) -> tuple[Tensor, Tensor]:
+        """`inputs` are normalised and `[T * B, ...]`; `first` is `[T, B]`."""
+        parts = [self._encode(branch, x) for branch, x in zip(self.branches, inputs, strict=True)]
+        features = self.hidden(parts[0] if len(parts) == 1 else torch.cat(parts, -1))
+        return self.core(features.unflatten(0, first.shape), first, carry)
+
+    def _encode(self, branch: nn.Module, x: Tensor) -> Tensor:
+        if x.dim() == 2:
+            return branch(x)
+        pictures = x.permute(0, 3, 1, 2)  # a view: the layout stays channels-last
+        if not self.half_precision:
+            return branch(pictures)
+        with torch.autocast(x.device.type, torch.bfloat16, cache_enabled=False):
+            return branch(pictures).float()
+
+
+def _amplify(branch: nn.Module, active_inputs: int) -> None:
+    """Start a short vector's features as large as a picture's, which would drown them otherwise."""
+    nn.init.normal_(next(branch.parameters()), std=(2 / active_inputs) ** 0.5)
+
+
+def _dense_layers(features: int, widths: Sequence[int], activation: str) -> tuple[nn.Module, int]:
+    layers = nn.Sequential()
+    for width in widths:
+        layers.extend(
+            [nn.Linear(features, width), nn.Tanh() if activation == "tanh" else nn.ReLU()]
+        )
+        features = width
+    return orthogonal(layers), features
+
+
+@torch.no_grad()
+def settle_precision(policy: Policy, inputs: Inputs, precision: str) -> None:
+    """Use TF32 or bf16 only if it agrees with float32 on real observations."""
+
+    def run(mode: str) -> list[torch.Tensor]:
+        torch.backends.cudnn.allow_tf32 = mode != "float32"
+        for module in policy.modules():
+            if isinstance(module, Tower):
+                module.half_precision = mode == "bf16"
+        output = policy(inputs)
+        return [torch.cat([output.scores.flatten(), output.value.flatten()])]
+
+    expected = run("float32")
+    try:
+        # Small outputs are differences of large features, so their error is judged loosely.
+        if (error := disagreement(expected, run(precision), floor=1.0)) > PRECISION_TOLERANCE:
+            raise ArithmeticError(f"it differs from float32 by {error:.1%}")
+    except Exception as reason:
+        log.warning(f"gpu.precision={precision} is turned off: {reason}")
+        run("float32")

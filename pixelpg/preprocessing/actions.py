@@ -64,12 +64,17 @@ class ActionCodec:
 
     def decode(self, flat: np.ndarray) -> Any:
         """The member of the action space that a flat action stands for."""
-        return self._decode(flat[: len(self._sizes)], flat[len(self._sizes) :])
+        return self._decode(flat, flat[len(self._sizes) :])
+
+    def decode_all(self, flat: np.ndarray) -> list[Any]:
+        if self.spec.kind == "discrete" and self.spec.dtype == "int64":  # the commonest, at once
+            return (flat[:, 0].astype(np.int64) + int(self.spec.low[0])).tolist()
+        return list(map(self.decode, flat))
 
     def _decode(self, choices: np.ndarray, reals: np.ndarray) -> Any:
         spec = self.spec
         if spec.kind == "discrete":
-            action = int(choices[0]) + int(spec.low[0])
+            action = int(choices.item(0) + spec.low[0])
             return action if spec.dtype == "int64" else np.dtype(spec.dtype).type(action)
         if spec.kind == "choices":
             return (choices + self._low).astype(spec.dtype).reshape(spec.shape)

@@ -1,28 +1,25 @@
-"""Turn one leaf of an observation into one input of the network."""
+"""Check one leaf of an observation, and turn it into one frame of the network's input."""
 
+import contextlib
+from collections.abc import Mapping
 from typing import Any
 
 import cv2
 import numpy as np
 
-from pixelpg.errors import EnvFault
-from pixelpg.preprocessing.observations import as_array, label, pick
-from pixelpg.specs import Input, Picture, Vector
+from pixelpg.errors import EnvFault, log
+from pixelpg.preprocessing.observations import FAINT, as_array, label, pick
+from pixelpg.specs import AgentSpecs, Input, Picture, Vector
 
 _CHANNELS = 1, 3, 4
+# Any other range was guessed from a few frames, which the game itself may well go beyond.
+USUAL_RANGES = (0, 1), (-1, 1), (0, 255)
 
 
 def prepare(spec: Input, observation: Any) -> np.ndarray:
     """Check and convert the leaf. The result never shares memory with the observation."""
     value = _checked(spec, pick(observation, spec.path))
-    return _picture(spec, value) if isinstance(spec, Picture) else _vector(spec, value)
-
-
-def push(stack: np.ndarray, frame: np.ndarray) -> np.ndarray:
-    """Drop the oldest frame of a stack and add the newest."""
-    if stack.shape == frame.shape:
-        return frame
-    return np.concatenate([stack[..., frame.shape[-1] :], frame], axis=-1)
+    return _picture(spec, value) if spec.kind == "picture" else _vector(spec, value)
 
 
 def renderings(rendered: Any) -> list[np.ndarray]:
@@ -57,7 +54,8 @@ def _checked(spec: Input, value: Any) -> np.ndarray:
                 f"declares {spec.source_shape}. Make the two agree."
             )
         array = array.reshape(spec.source_shape)
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
+    # On a short vector, a search for a false byte is many times faster than `all`.
+    if array.dtype.kind == "f" and 0 in np.isfinite(array).tobytes():
         raise EnvFault(f"the {label(spec.path)} holds NaN or infinity. Return finite values.")
     return array
 
@@ -111,3 +109,58 @@ def _to_byte_range(spec: Picture, picture: np.ndarray) -> np.ndarray:
         )
     scaled = ((picture - np.float64(spec.low)) * (255 / (spec.high - spec.low))).astype(np.float32)
     return np.rint(scaled).clip(0, 255).astype(np.uint8) if spec.dtype == np.uint8 else scaled
+
+
+class ScaleCheck:
+    """Catches pictures on another scale than a policy learned from, such as bytes for floats.
+
+    It refuses what can only be another scale, and gives one notice for what may be. After one
+    picture on the right scale it checks no more, as a game may later leave its usual range.
+    """
+
+    def __init__(self, specs: AgentSpecs) -> None:
+        self._pictures = {
+            agent: [
+                spec
+                for spec in team.inputs
+                if isinstance(spec, Picture) and (spec.low, spec.high) in USUAL_RANGES
+            ]
+            for agent, team in specs.agents.items()
+        }
+        self._noticed = False
+        self._confirmed: set[tuple[Picture, np.dtype]] = set()
+
+    def see(self, observations: Mapping[str, Any]) -> None:
+        for agent, observation in observations.items():
+            for spec in self._pictures.get(agent, ()):
+                picture = np.zeros(0)
+                with contextlib.suppress(TypeError, ValueError):  # preprocessing reports these
+                    picture = np.asarray(pick(observation, spec.path))
+                as_trained = picture.dtype == spec.source_dtype == "uint8" and spec.high == 255
+                if picture.size and picture.dtype.kind in "uif" and not as_trained:
+                    self._check(spec, picture)
+
+    def _check(self, spec: Picture, picture: np.ndarray) -> None:
+        if (spec, picture.dtype) in self._confirmed:
+            return
+        least, most, span = float(picture.min()), float(picture.max()), spec.high - spec.low
+        if picture.shape != spec.source_shape or not np.isfinite([least, most]).all():
+            return
+        faint = spec.high == 255 and picture.dtype.kind == "f" and -1 <= least < most <= 1
+        plane = spec.height_axis, spec.height_axis + 1
+        lows, highs = picture.min(plane), picture.max(plane)
+        beyond = (lows < spec.low - span / 2) | (highs > spec.high + span / 2)
+        # One varied channel within the range is enough, as colour may lie beside depth.
+        if not (faint or (beyond.any() and np.all(beyond | (lows == highs)))):
+            self._confirmed |= {(spec, picture.dtype)} if least < most else set()
+            return
+        message = (
+            f"the {label(spec.path)} is {picture.dtype} from {least:.4g} to {most:.4g}, but the "
+            f"policy learned from {spec.source_dtype} from {spec.low:g} to {spec.high:g}. Scale "
+            "it as it was in training."
+        )
+        if most - least >= FAINT * span:
+            raise EnvFault(message)
+        if not self._noticed:
+            log.warning(message)
+            self._noticed = True

@@ -10,11 +10,10 @@ from gymnasium import Space, spaces
 
 from pixelpg.config.settings import FrameSettings
 from pixelpg.errors import EnvFault, InputError
-from pixelpg.specs import Input, Path, Picture, Vector
+from pixelpg.specs import MAX_RESIZED_CHANNELS, Input, Keys, Picture, Vector
 
 MASK_KEY = "action_mask"
 MAX_PICTURE_VALUES = 100_000_000
-MAX_RESIZED_CHANNELS = 16  # a small grid with more planes than this isn't enlarged
 FAINT = 50  # a picture that covers less than one part in so many of its range is all one shade
 
 
@@ -56,23 +55,20 @@ def describe_inputs(
 def offers_inputs(space: Space, inputs: Sequence[Input]) -> bool:
     """Whether the space has every leaf that these inputs read, in the same shape."""
     shapes = {path: leaf.shape for path, leaf in _leaves(space, ())}
-    own = [spec for spec in inputs if spec.kind in ("picture", "vector")]
-    return all(shapes.get(spec.path) == spec.source_shape for spec in own)
+    return all(shapes.get(spec.path) == spec.source_shape for spec in inputs)
 
 
-def label(path: Path) -> str:
+def label(path: Keys) -> str:
     return "observation" + "".join(f"[{key!r}]" for key in path)
 
 
-def pick(observation: Any, path: Path) -> Any:
+def pick(observation: Any, path: Keys) -> Any:
     """Follow a path into a nested observation."""
     try:
         for key in path:
             observation = observation[key]
     except (KeyError, IndexError, TypeError):
-        raise EnvFault(
-            f"{label(path)} is missing, though the observation space declares it"
-        ) from None
+        raise EnvFault(f"{label(path)} is missing") from None
     return as_array(observation) if hasattr(observation, "detach") else observation
 
 
@@ -84,7 +80,7 @@ def as_array(value: Any) -> np.ndarray:
     return np.asarray(value)
 
 
-def _leaves(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:
+def _leaves(space: Space, path: Keys) -> Iterator[tuple[Keys, Space]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         children = space.spaces
         for key, child in (
@@ -96,7 +92,7 @@ def _leaves(space: Space, path: Path) -> Iterator[tuple[Path, Space]]:
 
 
 def _describe_box(
-    path: Path, box: spaces.Box, frames: FrameSettings, samples: Sequence[Any], notes: list[str]
+    path: Keys, box: spaces.Box, frames: FrameSettings, samples: Sequence[Any], notes: list[str]
 ) -> Input:
     name, shape = label(path), box.shape
     axis = _height_axis(name, box, frames.layout, notes)
@@ -174,7 +170,7 @@ def _height_axis(name: str, box: spaces.Box, layout: str, notes: list[str]) -> i
     return axis
 
 
-def _values_at(path: Path, samples: Sequence[Any]) -> np.ndarray:
+def _values_at(path: Keys, samples: Sequence[Any]) -> np.ndarray:
     """The least and the greatest finite value of each sample."""
     values = []
     for sample in samples:

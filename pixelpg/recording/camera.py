@@ -6,13 +6,14 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from pixelpg.envs.adapters import Outcome
+from pixelpg.backend.guard import EnvGuard
 from pixelpg.envs.emulator import ale_of, describe_emulator
-from pixelpg.envs.layers import layers
-from pixelpg.errors import EnvFault, blame, log
+from pixelpg.envs.wrappers import layers
+from pixelpg.errors import EnvFault, log
 from pixelpg.preprocessing import frames
+from pixelpg.preprocessing.preprocessor import ABSENT, RawStep
 from pixelpg.recording import drawing
-from pixelpg.specs import Layout, Picture
+from pixelpg.specs import AgentSpecs, Picture
 
 ATARI_FPS, DEFAULT_FPS = 60, 10
 MIN_SIDE = 400  # of a picture's longer side; smaller ones are enlarged by a whole factor
@@ -23,15 +24,15 @@ _MAX_PLANES = 16
 class Camera:
     """`watch` adds to `film` the frames that each reset or step brought."""
 
-    def __init__(self, env: Any, layout: Layout, frame_skip: int) -> None:
-        self._env, self._layout = env, layout
+    def __init__(self, env: Any, specs: AgentSpecs, frame_skip: int) -> None:
+        self._env, self._specs = env, specs
         inner = getattr(env, "unwrapped", env)
         mode = getattr(env, "render_mode", None) or getattr(inner, "render_mode", None)
         self.animated = mode == "rgb_array_list"  # frames show a step, not the state after it
         self._renders = self.animated or mode == "rgb_array"
         self.action_names: list[str] = []
         if ale_of(env):
-            with blame(0, 0):
+            with EnvGuard().stepping():
                 self.fps = ATARI_FPS / describe_emulator(env, frame_skip=1).frames_per_step
             self.action_names = [name.lower() for name in inner.get_action_meanings()]
             # The observation pools two frames; the rendering is one, in which sprites flicker.
@@ -43,10 +44,10 @@ class Camera:
         self._size: tuple[int, int] | None = None
         self._vector_limit = 1.0
 
-    def watch(self, outcome: Outcome) -> None:
-        ended = any([*outcome.terminated.values(), *outcome.truncated.values()])
+    def watch(self, raw: RawStep) -> None:
+        ended = bool((raw.terminated | raw.truncated).any())
         pictures = self._render() if self._renders else None
-        for picture in self._observed(outcome) if pictures is None else pictures:
+        for picture in self._observed(raw) if pictures is None else pictures:
             if self._size is None:
                 scale = math.ceil(MIN_SIDE / max(picture.shape[:2]))
                 self._size = picture.shape[0] * scale, picture.shape[1] * scale
@@ -80,12 +81,14 @@ class Camera:
             _as_rgb(frame) for frame in frames.renderings(rendered)[0 if self.animated else -1 :]
         ]
 
-    def _observed(self, outcome: Outcome) -> list[np.ndarray]:
+    def _observed(self, raw: RawStep) -> list[np.ndarray]:
         pictures: list[np.ndarray] = []
         vectors = []
         try:
-            for agent, observation in outcome.observations.items():
-                for spec in self._layout.agents[agent].inputs:
+            for team, observation in zip(
+                self._specs.agents.values(), raw.observation[0], strict=True
+            ):
+                for spec in () if observation is ABSENT else team.inputs:
                     if isinstance(spec, Picture):
                         pictures += _whole_picture(spec, observation)
                     elif spec.kind == "vector":
@@ -118,7 +121,7 @@ def _frame_rate(env: Any) -> float:
 
 
 def _whole_picture(spec: Picture, observation: Any) -> list[np.ndarray]:
-    size = spec.source_shape[spec.height_axis : spec.height_axis + 2]
+    size = spec.source_size
     whole = spec.model_copy(update={"crop": (), "size": size, "grey": False})
     colour = 3 in (spec.source_shape[-1], spec.source_channels)
     return drawing.planes(frames.prepare(whole, observation), 3 if colour else 1)

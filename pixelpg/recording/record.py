@@ -1,27 +1,30 @@
 """Record a policy at play, as a GIF or an MP4."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from pixelpg.envs.backends import shares_a_process
-from pixelpg.envs.factory import EnvLike
-from pixelpg.errors import InputError
-from pixelpg.evaluation.evaluator import Evaluator, check_episodes
+from pixelpg.envs.backends.choose import shares_a_process
+from pixelpg.envs.make import EnvLike, make_single
+from pixelpg.errors import InputError, flag
+from pixelpg.evaluation.episodes import Evaluator, Transition, check_episodes, play
+from pixelpg.evaluation.reports import ShownPath
 from pixelpg.nets.policy import make_policy
+from pixelpg.progress import progress
 from pixelpg.recording import drawing
-from pixelpg.recording.clip import Clip, side_by_side
-from pixelpg.recording.overlays import parse_overlays
+from pixelpg.recording.camera import Camera
+from pixelpg.recording.overlays import Dashboard, parse_overlays
 from pixelpg.recording.video import write_video
-from pixelpg.storage.outputs import checked_file, progress
+from pixelpg.storage.files import PathLike, checked_file
 from pixelpg.storage.policies import SavedPolicy, load_policy
-from pixelpg.storage.runs import PathLike, RunFolder
-from pixelpg.storage.trust import factory_for
+from pixelpg.storage.runs import RunFolder
+from pixelpg.storage.trust import Trust
 
 MAX_TILES, MAX_TILED_WIDTH = 36, 1720
+CAPTION_HEIGHT = 36
 
 
 def record(
@@ -47,18 +50,22 @@ def record(
     check_episodes(episodes, seed)
     path, overlays = checked_file(out, (".gif", ".mp4")), parse_overlays(overlay)
     if grid and before_after:
-        raise InputError("--grid and --before-after both split the picture. Choose one.")
+        raise InputError(
+            f"{flag('grid')} and {flag('before_after')} both split the picture. Choose one."
+        )
     if grid and episodes > MAX_TILES:
-        raise InputError(f"a grid holds up to {MAX_TILES} episodes. Lower --episodes.")
+        raise InputError(f"a grid holds up to {MAX_TILES} episodes. Lower {flag('episodes')}.")
     saved = load_policy(run, trust)
     cast = _then_and_now(run, saved, trust) if before_after else [(saved, "")]
     cast *= episodes if grid else 1
-    evaluator = Evaluator(saved.layout, factory_for(saved.env, env, trust), max_steps)
-    factory = evaluator.factory
-    if len(cast) > 1 and (factory.single or not shares_a_process(factory, evaluator.env_info)):
+    evaluator = Evaluator(saved, Trust(run, trust).env(saved.env, env), max_steps)
+    settings = evaluator.settings
+    if len(cast) > 1 and (
+        settings.id.is_instance or not shares_a_process(settings, evaluator.trial)
+    ):
         raise InputError(
-            "--grid and --before-after need several copies of the environment in one process, "
-            "and there can be only one of this. Leave the flag out."
+            f"{flag('grid')} and {flag('before_after')} need several copies of the environment in "
+            "one process, and there can be only one of this. Leave that out."
         )
     with contextlib.ExitStack() as stack:
         clips = [
@@ -70,12 +77,12 @@ def record(
         def film() -> Iterator[np.ndarray]:
             for turn in range(1 if grid else episodes):
                 streams = [c.frames(i if grid else turn, seed, greedy) for i, c in enumerate(clips)]
-                for frames in side_by_side(streams):
+                for frames in _in_step(streams):
                     yield _tiled(frames)
                     advance()
 
         write_video(path, film(), clips[0].fps)
-    return path
+    return ShownPath(path)
 
 
 def _then_and_now(run: PathLike, saved: SavedPolicy, trust: bool) -> list[tuple[SavedPolicy, str]]:
@@ -87,9 +94,9 @@ def _then_and_now(run: PathLike, saved: SavedPolicy, trust: bool) -> list[tuple[
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
             fresh = {
-                name: make_policy(each.team, each.design) for name, each in saved.policies.items()
+                name: make_policy(each.team, each.spec) for name, each in saved.policies.items()
             }
-        then, caption = SavedPolicy(saved.layout, saved.env, fresh, 0), "An untrained network"
+        then, caption = SavedPolicy(saved.specs, saved.env, fresh, 0), "An untrained network"
     return [(then, caption), (saved, f"After {saved.step:,} steps")]
 
 
@@ -99,3 +106,79 @@ def _tiled(frames: list[np.ndarray]) -> np.ndarray:
     if len(frames) == 1 or width <= MAX_TILED_WIDTH:
         return picture
     return drawing.resize(picture, height * MAX_TILED_WIDTH // width, MAX_TILED_WIDTH)
+
+
+class Clip:
+    """One policy in one environment, as a stream of finished frames."""
+
+    def __init__(
+        self, saved: SavedPolicy, evaluator: Evaluator, overlays: Sequence[str], caption: str = ""
+    ) -> None:
+        env = make_single(evaluator.settings, film=True)
+        self._camera = Camera(env, saved.specs, evaluator.settings.frame_skip)
+        self._envs = evaluator.watched(env, self._camera.watch)
+        self._dashboard = Dashboard(overlays, self._camera.action_names) if overlays else None
+        self._saved, self._caption = saved, caption
+        self._cards: np.ndarray | None = None
+        self._banner: np.ndarray | None = None
+        self._game_height = 0
+        self.score = 0.0  # of the latest episode that has ended
+        self.steps = 0  # of the episode that is playing
+        self.fps = self._camera.fps
+
+    def frames(self, episode: int, seed: int, greedy: bool) -> Iterator[np.ndarray]:
+        """The episode that `eval` plays under this number and seed."""
+        film, self.steps = self._camera.film, 0
+        for transition in play(self._saved, self._envs, [episode], seed, greedy):
+            self._game_height = self._game_height or (len(film[0]) if film else 0)
+            self._draw_cards(transition)
+            self.steps += 1
+            for ended in transition.after.episodes:
+                self.score = ended.score
+            # A still of the state after this step belongs beside the next decision.
+            held = 0 if self._camera.animated or transition.after.episodes else 1
+            while len(film) > held:
+                yield self._compose(film.pop(0))
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def _draw_cards(self, transition: Transition) -> None:
+        if self._dashboard is None:
+            return
+        specs, rows = self._saved.specs, transition.before.teams
+        team = next(name for name in specs.teams if rows[name].live.any())
+        member = int(rows[team].live.argmax())
+        agent = specs.teams[team].agents[member] if specs.multi_agent else ""
+        self._cards = self._dashboard.draw(
+            transition.actors[team], member, self._game_height, agent
+        )
+
+    def _compose(self, frame: np.ndarray) -> np.ndarray:
+        if self._cards is not None:
+            height = max(len(frame), len(self._cards))
+            parts = [_pad(frame, height, 0), _pad(self._cards, height, drawing.GAP)]
+            frame = np.concatenate(parts, axis=1)
+        if not self._caption:
+            return frame
+        if self._banner is None:
+            canvas = drawing.Canvas(frame.shape[1], CAPTION_HEIGHT)
+            canvas.text(14, CAPTION_HEIGHT / 2, self._caption, drawing.TEXT, 18)
+            self._banner = canvas.picture()
+        return np.concatenate([self._banner, frame])
+
+
+def _pad(picture: np.ndarray, height: int, left: int) -> np.ndarray:
+    top = (height - len(picture)) // 2
+    return drawing.border(picture, (top, height - len(picture) - top, left, 0))
+
+
+def _in_step(streams: Sequence[Iterator[np.ndarray]]) -> Iterator[list[np.ndarray]]:
+    """A frame from each stream. One that has ended holds its last until they all have."""
+    latest: dict[int, np.ndarray] = {}
+    while True:
+        new = {i: f for i, stream in enumerate(streams) if (f := next(stream, None)) is not None}
+        if not new:
+            return
+        latest |= new
+        yield list(latest.values())

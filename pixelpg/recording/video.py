@@ -12,8 +12,7 @@ import numpy as np
 from PIL import GifImagePlugin, Image
 
 from pixelpg.errors import InputError, RunError, require
-from pixelpg.storage.files import replacing
-from pixelpg.storage.outputs import checked_file
+from pixelpg.storage.files import checked_file, replacing
 
 # GIF delays count hundredths of a second. Browsers slow anything under 2 down to 10.
 _TICKS_PER_SECOND = 100

@@ -4,8 +4,10 @@ The metadata key `pixelpg` holds JSON: `format`, `version`, `sha256` and `tree`.
 `{"$tensor": name}` and `{"$array": name}` stand for the file's tensors.
 """
 
+import contextlib
 import hashlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +16,9 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from pixelpg.errors import InputError
+from pixelpg.specs import State
 from pixelpg.storage.files import replacing
-from pixelpg.types import State
-
-VERSIONS = {"policy": 3, "checkpoint": 3}
+from pixelpg.storage.migrations import VERSIONS, check_version, checksummed_part, upgrade_policy
 
 
 class Damaged(InputError):
@@ -33,7 +34,7 @@ def save_archive(path: Path, kind: str, tree: State) -> None:
         try:  # straight to the file: making the bytes first would need a replay's memory thrice
             safetensors.numpy.save_file(arrays, draft, metadata)
         except SafetensorError as error:
-            raise OSError(str(error).rpartition("I/O error: ")[2]) from None
+            raise OSError(str(error)) from None
 
 
 def load_archive(path: Path, kind: str | None = None) -> State:
@@ -47,13 +48,13 @@ def load_archive(path: Path, kind: str | None = None) -> State:
             if "pixelpg" not in metadata:
                 raise Damaged(f"{path} wasn't written by pixelpg. Give a run or its policy file.")
             header = json.loads(metadata["pixelpg"])
-            _check_version(path, header["format"], header["version"])
+            check_version(path, header["format"], header["version"])
             if kind not in (None, header["format"]):
                 raise ValueError(f"it is a {header['format']}, not a {kind}")
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if _checksum(header["version"], header["tree"], arrays) != header["sha256"]:
             raise ValueError("its checksum is wrong")
-        return join_tree(header["tree"], arrays)
+        return upgrade_policy(join_tree(header["tree"], arrays))
     except InputError:
         raise
     except PermissionError:
@@ -70,16 +71,6 @@ def split_tree(tree: State) -> tuple[Any, dict[str, np.ndarray]]:
     device along, and all of the storage that it is a view of."""
     arrays: dict[str, np.ndarray] = {}
     return _pack(tree, "", arrays), arrays
-
-
-def _check_version(path: Path, kind: str, version: int) -> None:
-    if version < 1:
-        raise ValueError(f"there is no format {version}")
-    if version > VERSIONS[kind]:
-        raise InputError(
-            f"{path} is in {kind} format {version}, and this pixelpg reads up to "
-            f"{VERSIONS[kind]}. Upgrade to a pixelpg that reads format {version}."
-        )
 
 
 def _pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
@@ -110,9 +101,30 @@ def join_tree(value: Any, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def _checksum(version: int, packed: Any, arrays: dict[str, np.ndarray]) -> str:
-    covered = [version, packed] if version >= 3 else packed  # earlier ones left the version out
-    digest = hashlib.sha256(json.dumps(covered).encode())
+    digest = hashlib.sha256(json.dumps(checksummed_part(version, packed)).encode())
     for name, array in sorted(arrays.items()):
         digest.update(f"{name}{array.dtype}{array.shape}".encode())
         digest.update(array.reshape(-1).view(np.uint8).data)
     return digest.hexdigest()
+
+
+@contextlib.contextmanager
+def describing_damage() -> Iterator[None]:
+    """For reading a policy whose checksum is right, but whose parts may not belong together."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        RuntimeError,
+    ) as error:
+        reason = " ".join(str(error).split())
+        raise Damaged(
+            f"the saved policy doesn't fit its own description ({reason:.300}). Copy it again, "
+            "or use one of the run's checkpoints."
+        ) from None

@@ -1,14 +1,18 @@
-"""Writes that either happen whole or not at all."""
+"""Write files whole or not at all, and check the places that users choose for them."""
 
 import contextlib
 import os
+import re
 import shutil
 import time
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 
 from pixelpg.errors import InputError, RunError
 
+PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
 RENAME_PAUSES = 0.01, 0.03, 0.1, 0.3, 1, 2, 4  # seconds
 
@@ -83,3 +87,35 @@ def discard(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+def checked_file(out: PathLike, suffixes: Sequence[str]) -> Path:
+    """Refuse a file that couldn't be written, before the work and without making anything."""
+    path = Path(out).expanduser()
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"can't write {path}: end the name with {' or '.join(suffixes)}.")
+    with usable(path):
+        if path.is_dir():
+            raise InputError(f"can't write {path}: it is a folder. Name a file.")
+        nearest = next(folder for folder in path.absolute().parents if folder.exists())
+        _try_writing(nearest)
+    return path
+
+
+def make_folder(path: Path) -> None:
+    with usable(path):
+        path.mkdir(parents=True, exist_ok=True)
+        _try_writing(path)
+
+
+def _try_writing(folder: Path) -> None:
+    """Not with `tempfile`, which on Windows takes a refusal for a name in use and tries on."""
+    trial = folder / f".{uuid.uuid4().hex}{PARTIAL}"
+    trial.touch(exist_ok=False)
+    trial.unlink()
+
+
+def natural_key(path: Path) -> tuple[list[str | Decimal], str]:
+    """Sorts 2 before 10, whatever the letter case, and 0.25 before 0.5."""
+    parts = re.split(r"(\d+(?:\.\d+)?)", str(path).casefold())
+    return [Decimal(part) if index % 2 else part for index, part in enumerate(parts)], str(path)

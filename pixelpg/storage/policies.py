@@ -6,20 +6,20 @@ from pathlib import Path
 
 import torch
 
+from pixelpg.config.code_refs import CodeRef
 from pixelpg.config.settings import EnvSettings
 from pixelpg.errors import InputError, RunError
-from pixelpg.nets.policy import Design, Policy, make_policy
-from pixelpg.specs import Layout
-from pixelpg.storage.archive import Damaged, load_archive, save_archive
-from pixelpg.storage.own_runs import Ownership, RunsEnv
-from pixelpg.storage.runs import POLICY, PathLike, RunFolder
-from pixelpg.storage.trust import Trust, check_encoder
-from pixelpg.types import State
+from pixelpg.nets.policy import NetworkSpec, Policy, make_policy
+from pixelpg.specs import AgentSpecs, State
+from pixelpg.storage.archive import describing_damage, load_archive, save_archive
+from pixelpg.storage.files import PathLike
+from pixelpg.storage.runs import POLICY, RunFolder
+from pixelpg.storage.trust import Trust
 
 
 @dataclass
 class SavedPolicy:
-    layout: Layout
+    specs: AgentSpecs
     env: EnvSettings
     policies: dict[str, Policy]
     step: int
@@ -34,39 +34,35 @@ class SavedPolicy:
                     "the weights are no longer finite, and weren't saved over the good ones. "
                     "Lower optim.lr in the run's config.toml, and resume."
                 )
-            teams[name] = {"design": policy.design.model_dump(), "weights": weights}
-        layout, env = self.layout.model_dump(), self.env.model_dump()
-        return {"layout": layout, "env": env, "step": self.step, "teams": teams}
+            teams[name] = {"design": policy.spec.model_dump(), "weights": weights}
+        specs, env = self.specs.model_dump(), self.env.model_dump()
+        return {"layout": specs, "env": env, "step": self.step, "teams": teams}
 
     @classmethod
-    def from_state(cls, state: State, trust: Trust, own: Ownership | None = None) -> "SavedPolicy":
-        try:
-            layout, policies = Layout.model_validate(state["layout"]), {}
-            for name, team in layout.teams.items():
-                design = Design.model_validate(state["teams"][name]["design"])
-                check_encoder(design.model.encoder, trust, own)
+    def from_state(cls, state: State) -> "SavedPolicy":
+        """It imports the encoders that it names, so a file's tree goes through `Trust` first."""
+        with describing_damage():
+            specs, policies = AgentSpecs.model_validate(state["layout"]), {}
+            for name, team in specs.teams.items():
+                spec = NetworkSpec.model_validate(state["teams"][name]["design"])
                 with torch.random.fork_rng([]):  # opening a policy leaves the caller's seed alone
-                    policies[name] = make_policy(team, design)
+                    policies[name] = make_policy(team, spec)
                 policies[name].load_state_dict(state["teams"][name]["weights"])
-            env = EnvSettings.model_validate(state["env"])
-            return cls(layout, RunsEnv.of(env, own) if own else env, policies, state["step"])
-        except InputError:
-            raise
-        except (ValueError, LookupError, TypeError, ArithmeticError, RuntimeError) as error:
-            reason = " ".join(str(error).split())
-            raise Damaged(
-                f"the saved policy doesn't fit its own description ({reason:.300}). Copy it again, "
-                "or use one of the run's checkpoints."
-            ) from None
+            return cls(specs, EnvSettings.model_validate(state["env"]), policies, state["step"])
 
     def save(self, path: Path, **facts: float) -> None:
         save_archive(path, "policy", self.state_dict() | facts)
 
 
-def load_policy(run: PathLike, trust: Trust = False) -> SavedPolicy:
-    """Open a run folder, a policy file or a checkpoint, on the CPU."""
+def read_policy(run: PathLike, trust: bool | CodeRef = False) -> State:
+    """The tree of a run's policy, a policy file or a checkpoint."""
     folder = RunFolder(run)
     if not os.path.exists(folder.path):  # noqa: PTH110 (Path.exists raises on overlong names)
         raise InputError(f"there is no run or policy at {folder.path}. Check the path.")
     path = folder.inside(POLICY) if folder.path.is_dir() else folder.path
-    return SavedPolicy.from_state(load_archive(path), trust, Ownership(path))
+    return Trust(path, trust).policy(load_archive(path))
+
+
+def load_policy(run: PathLike, trust: bool = False) -> SavedPolicy:
+    """On the CPU."""
+    return SavedPolicy.from_state(read_policy(run, trust))

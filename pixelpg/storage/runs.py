@@ -5,27 +5,37 @@ import itertools
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
+from pydantic import TypeAdapter, ValidationError
 
-from pixelpg.config.reading import read_file
-from pixelpg.config.resolving import to_toml, validate
+from pixelpg.config.layers import read_file, to_toml, validate
 from pixelpg.config.settings import Config
-from pixelpg.errors import InputError, log
+from pixelpg.errors import InputError, command, flag, log
+from pixelpg.specs import State
 from pixelpg.storage.archive import Damaged, load_archive, save_archive
-from pixelpg.storage.files import PARTIAL, discard, usable, write_atomically, writing
-from pixelpg.types import State
+from pixelpg.storage.files import (
+    PARTIAL,
+    PathLike,
+    discard,
+    replacing,
+    usable,
+    write_atomically,
+    writing,
+)
+from pixelpg.storage.migrations import upgrade_best, upgrade_config
 
-PathLike = str | os.PathLike[str]
 CONFIG = "config.toml"
 METRICS = "metrics.jsonl"
 POLICY = "policy.safetensors"
 BEST = "best.safetensors"
 LOCK = ".lock"
 LOCK_SECONDS = 2  # time for the environment processes of a killed run to go
+RANDOM_PLAY = "random_play.json"
 
 
 def team_scores(line: dict[str, Any]) -> dict[str, float]:
@@ -49,7 +59,7 @@ class RunFolder:
         folder = cls(path)
         if not folder.inside(CONFIG).is_file():
             raise InputError(
-                f"there is no run at {folder.path}. Give the folder that `pixelpg train` wrote, "
+                f"there is no run at {folder.path}. Give the folder that {command('train')} wrote, "
                 f"which holds {CONFIG}."
             )
         return folder
@@ -57,17 +67,17 @@ class RunFolder:
     @classmethod
     def around(cls, path: PathLike) -> "RunFolder":
         """The folder itself, or the one that holds this policy file or checkpoint."""
-        given = Path(path).expanduser()
+        given = as_path(path, "a run")
         if given.is_dir():
             return cls(given)
         return cls(given.parent.parent if given.parent.name == "checkpoints" else given.parent)
 
     @classmethod
-    def fresh(cls, config: Config) -> "RunFolder":
+    def fresh(cls, env: str, algo: str) -> "RunFolder":
         """Make the first free folder under `runs/`. Runs started together each get their own."""
         env, algo = (
             re.sub(r"[^\w.-]+", "-", re.split("[:/]", name)[-1]).strip("-.").lower()
-            for name in (config.env.id, config.algo)
+            for name in (env, algo)
         )
         with usable(Path("runs")):
             Path("runs").mkdir(exist_ok=True)
@@ -103,7 +113,7 @@ class RunFolder:
         if used:
             raise InputError(
                 f"{self.path} already exists, and pixelpg never overwrites a run. Choose another "
-                "--out, or continue that run with `pixelpg resume`."
+                f"{flag('out')}, or continue that run with {command('resume')}."
             )
 
     @contextlib.contextmanager
@@ -124,7 +134,7 @@ class RunFolder:
             lock.release()
 
     def read_config(self) -> Config:
-        return validate(read_file(self.inside(CONFIG)))
+        return validate(upgrade_config(read_file(self.inside(CONFIG))))
 
     def write_config(self, config: Config) -> None:
         write_atomically(self.inside(CONFIG), to_toml(config).encode())
@@ -172,3 +182,56 @@ class RunFolder:
                     bad.replace(bad.with_suffix(".damaged"))
             return state
         return None
+
+
+class Baseline(NamedTuple):
+    """What random play scored before a run began."""
+
+    score: float
+    deviation: float  # between episodes
+    episodes: int
+
+
+def save_baseline(folder: RunFolder, baseline: Baseline) -> None:
+    write_atomically(folder.inside(RANDOM_PLAY), json.dumps(baseline._asdict()).encode())
+
+
+def read_baseline(folder: RunFolder) -> Baseline | None:
+    """There is none if no random episode ended, or the game was never tried."""
+    try:
+        return TypeAdapter(Baseline).validate_json(folder.inside(RANDOM_PLAY).read_bytes())
+    except (OSError, ValidationError):
+        return None
+
+
+def set_aside_newer(folder: RunFolder, step: int, log_size: int) -> None:
+    """Copy a policy or a log that goes beyond `step` into a folder of its own."""
+    reached = _facts(folder, POLICY).get("step", step)
+    names = [POLICY, CONFIG] if reached > step else []
+    metrics = folder.inside(METRICS)
+    if metrics.is_file() and metrics.stat().st_size > log_size:
+        names.append(METRICS)
+    if not names:
+        return
+    free = (f"superseded-{number}" for number in itertools.count(1))
+    aside = next(folder.path / name for name in free if not os.path.lexists(folder.path / name))
+    for name in names:
+        with replacing(aside / name) as draft:
+            shutil.copyfile(folder.inside(name), draft)
+    what = f"its policy of step {reached:,} and its log are" if reached > step else "its log is"
+    log.warning(f"the run had gone past its checkpoint of step {step:,}; {what} kept in {aside}.")
+
+
+def best_score(folder: RunFolder, at_checkpoint: float | None) -> float | None:
+    """The score of best.safetensors, which may be newer than the checkpoint."""
+    if not (best := _facts(folder, BEST)):
+        return None
+    score = upgrade_best(best, folder.read_metrics())["eval_score"]
+    return at_checkpoint if score is None else score
+
+
+def _facts(folder: RunFolder, name: str) -> dict[str, Any]:
+    path = folder.inside(name)
+    with contextlib.suppress(InputError):  # a missing or damaged file holds nothing to lose
+        return load_archive(path, "policy")
+    return {}

@@ -1,26 +1,22 @@
 """Start and resume runs."""
 
+import functools
 import os
+import sys
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pixelpg.config.resolving import Settings, user_layer, validate
-from pixelpg.config.settings import Config
-from pixelpg.envs.factory import EnvLike, name_of
-from pixelpg.errors import InputError
-from pixelpg.given import Given
-from pixelpg.storage.own_runs import Ownership, RunsEnv
-from pixelpg.storage.runs import PathLike, RunFolder
-from pixelpg.storage.trust import algo_for, factory_for
-from pixelpg.training.hook import Hook, Update
+from pixelpg.envs.make import EnvLike
+from pixelpg.errors import Audience, InputError, flag
+from pixelpg.planning.inherit import Settings, inherit, user_layer
+from pixelpg.storage.files import PathLike
+from pixelpg.storage.runs import RunFolder
+from pixelpg.storage.trust import Trust, code_in
+from pixelpg.training.hooks import Hook, Update
 from pixelpg.training.job import Job, Run
-from pixelpg.training.naming import with_names
-from pixelpg.training.remote import in_workers
 from pixelpg.training.seeds import read_seeds, train_seeds
-
-__all__ = ["Run", "resume", "train"]
+from pixelpg.training.workers import in_workers
 
 OnUpdate = Callable[[Update], object] | str | None  # a function, or its import path
 
@@ -54,34 +50,18 @@ def train(
     `demos` is a dataset to imitate first. With `steps=0` that is all.
     On Ctrl-C the run is saved, and then KeyboardInterrupt is raised.
     """
-    flags = {"algo": algo and name_of(algo), "steps": steps, "stop_at": stop_at, "seed": seed}
+    flags = {"env": env, "algo": algo, "steps": steps, "stop_at": stop_at, "seed": seed}
     flags |= {"device": device, "workers": workers, "checkpoint_every": checkpoint_every}
     flags["demos.path"] = None if demos is None else str(Path(demos))
-    settings, given = with_names(user_layer(preset, config, flags), env, algo)
+    settings, starts = inherit(user_layer(preset, config, flags), start_from)
     hook = None if on_update is None else Hook(on_update)
-    if start_from is not None or any(team.load for team in validate(settings).teams.values()):
-        from pixelpg.training import inheriting  # here, as it loads torch
-
-        if start_from is not None:
-            settings, env = inheriting.start_from(start_from, settings, env)
-        settings = inheriting.with_loaded_settings(settings)
-        given = Given(inheriting.objects_of_loaded(settings) | given)
-    if validate(settings).demos.path:
-        from pixelpg.training.demos import with_demos  # here, as it loads torch
-
-        settings = with_demos(settings)
-    folder = None if out is None else Path(out)
-    job = Job(settings, env, folder, algo, progress=progress, given=given, hook=hook)
+    job = Job(settings, None if out is None else Path(out), starts, None, progress, hook)
+    run_one = functools.partial(_run, count=settings.get("workers", 1), asked=workers)
     if seeds is None:
-        return _run(job, validate(settings), workers)
+        return _announced(run_one(job), progress)
     if seed is not None:
-        raise InputError("--seed and --seeds both choose the seed. Leave one out.")
-    return train_seeds(
-        job,
-        read_seeds(seeds),
-        lambda one: _run(one, validate(one.settings), workers),
-        _under_torchrun(),
-    )
+        raise InputError(f"{flag('seed')} and {flag('seeds')} both choose the seed. Leave one out.")
+    return train_seeds(job, read_seeds(seeds), run_one, in_turns=_under_torchrun())
 
 
 def resume(
@@ -97,40 +77,41 @@ def resume(
     on_update: OnUpdate = None,
 ) -> Run:
     """Go on from a run's newest whole checkpoint, up to a total of `steps`."""
-    changes = user_layer(None, None, {"steps": steps, "device": device, "workers": workers})
-    hook, own = None if on_update is None else Hook(on_update), Ownership(run)
-    job = Job(changes, env, Path(run), algo, True, trust, progress, Given(own.code), hook)
-    if _under_torchrun():  # the run may be on the first machine alone
-        return _run(job, validate(changes), workers)
-    config = RunFolder.existing(run).read_config()
-    # These refuse before torch is loaded, and find the objects that a worker would lack.
-    maker = factory_for(RunsEnv.of(config.env, own), env, trust, say=False).given
-    learner = algo_for(config.algo, algo, trust, own)
-    job = replace(
-        job, env=maker if env is None else env, algo=learner if isinstance(learner, type) else algo
-    )
-    return _run(job, validate(config.model_dump() | changes), workers)
+    flags = {"env": env, "algo": algo, "steps": steps, "device": device, "workers": workers}
+    changes, runs_trust, count = user_layer(None, None, flags), Trust(run, trust), 1
+    if not _under_torchrun():  # there, the run may be on the first machine alone
+        saved = RunFolder.existing(run).read_config()
+        count = changes.get("workers", saved.workers)
+        runs_trust.code = code_in(saved) | runs_trust.code  # workers lack what the script defines
+    hook = None if on_update is None else Hook(on_update)
+    job = Job(changes, Path(run), {}, runs_trust, progress, hook)
+    return _announced(_run(job, count, workers), progress)
 
 
-def _run(job: Job, config: Config, asked: int | None) -> Run:
-    """What the hook raised comes out as it was, so that a sweep can catch its own exception."""
-    run = _start(job, config, asked)
-    if isinstance(job.hook, Hook) and job.hook.error:
+def _run(job: Job, count: int, asked: int | None) -> Run:
+    """On `count` workers, unless torchrun has started them."""
+    if _under_torchrun() and asked not in (None, int(os.environ["WORLD_SIZE"])):
+        raise InputError(f"torchrun sets the number of workers. Leave {flag('workers')} out.")
+    if count > 1 and not _under_torchrun():
+        run = in_workers(job, count)
+    else:
+        from pixelpg.backend.ranks import Ranks  # these load torch, which a launcher doesn't need
+        from pixelpg.training.session import run_job
+
+        run = run_job(job, Ranks.from_environment())
+    if (
+        isinstance(job.hook, Hook) and job.hook.error
+    ):  # as it was, so that a sweep can catch its own
         job.hook.error.add_note(f"The run is saved in {run.path}, at step {run.steps:,}.")
         raise job.hook.error
     return run
 
 
-def _start(job: Job, config: Config, asked: int | None) -> Run:
-    if _under_torchrun():
-        if asked not in (None, int(os.environ["WORLD_SIZE"])):
-            raise InputError("torchrun sets the number of workers. Leave --workers out.")
-    elif config.workers > 1:
-        return in_workers(job, config)
-    from pixelpg.backend.ranks import Ranks  # these load torch, which a launcher doesn't need
-    from pixelpg.training.session import run_job
-
-    return run_job(job, Ranks.from_environment())
+def _announced(run: Run, progress: bool) -> Run:
+    """The command prints the diagnosis itself, with the score."""
+    if run.diagnosis and progress and not Audience.uses_flags:
+        print(run.diagnosis, file=sys.stderr)
+    return run
 
 
 def _under_torchrun() -> bool:

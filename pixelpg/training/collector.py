@@ -3,165 +3,107 @@
 import contextlib
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 from torch import Tensor
 
-from pixelpg.backend.device import check_fits, single_core_threads
-from pixelpg.backend.runtime import Runtime
+from pixelpg.backend.runtime import Runtime, check_fits, single_core_threads
 from pixelpg.backend.trees import leaves, tree_map
-from pixelpg.envs.backends import open_envs
-from pixelpg.envs.processes import ProcessEnvs
-from pixelpg.envs.runner import SEED_HALF, EpisodeRules, SerialEnvs
+from pixelpg.envs.backends.choose import open_backend
+from pixelpg.envs.backends.serial import Backend
+from pixelpg.envs.batch import SEED_HALF, EnvBatch, Episode, TimeStep
 from pixelpg.errors import InputError, RunError, log
-from pixelpg.learning.batches import Rollout
+from pixelpg.learning.buffers import Rollout, RolloutWriter, blank_rollout
 from pixelpg.nets.policy import Policy
-from pixelpg.training.plan import Plan
-from pixelpg.training.rollout_writer import RolloutWriter, blank_rollout
-from pixelpg.types import Envs, Episode, State, TimeStep
+from pixelpg.planning.plan import Plan
+from pixelpg.specs import State
 
 FIRST_EPISODE_ROWS = 8  # room for whole episodes doubles from here as it is needed
+# Each team's rollout, which is valid until the next; the episodes that ended; and the steps taken.
+Collected = tuple[dict[str, Rollout], list[Episode], int]
 
 
-class Experience(NamedTuple):
-    rollouts: dict[str, Rollout]  # valid until the next collection
-    episodes: list[Episode]
-    steps: int
-    env_seconds: float = 0.0
-    act_seconds: float = 0.0
-
-
-class ExperienceSource(Protocol):
+class Collects(Protocol):
     """What the trainer asks of a collector."""
 
-    def collect(self) -> Experience: ...
+    seconds: dict[str, float]
+
+    def collect(self) -> Collected: ...
 
     def state_dict(self) -> State: ...
 
     def load_state_dict(self, state: State) -> bool: ...
 
-    def close(self) -> None: ...
-
-
-@dataclass
-class EnvGroup:
-    """Environments that step together. While one group acts, the others emulate."""
-
-    envs: Envs
-    columns: dict[str, slice]
-    writers: dict[str, RolloutWriter] = field(default_factory=dict)
-    timesteps: list[TimeStep] = field(default_factory=list)
-    act_seconds: float = 0.0
-
-    def write(self, t: int, timestep: TimeStep) -> None:
-        for name, writer in self.writers.items():
-            writer.write(t, timestep.teams[name])
-
-    def advance(self, t: int, noise: dict[str, Tensor]) -> bool:
-        """Act on row `t` and write the next. Returns whether anyone is still playing."""
-        start = time.perf_counter()
-        decisions = {
-            n: writer.act(t, noise[n][self.columns[n]]) for n, writer in self.writers.items()
-        }
-        decided = time.perf_counter()
-        timestep = self.envs.step(decisions)
-        stepped = time.perf_counter()
-        self.write(t + 1, timestep)
-        self.timesteps.append(timestep._replace(teams={}))
-        self.act_seconds += decided - start + time.perf_counter() - stepped
-        return any(rows.live.any() for rows in timestep.teams.values())
-
 
 class Collector:
+    """With two batches of environments, each has a thread, and one acts while the other steps."""
+
     def __init__(
-        self, groups: list[Envs], policies: dict[str, Policy], steps: int | None, runtime: Runtime
+        self,
+        batches: list[EnvBatch],
+        policies: dict[str, Policy],
+        steps: int | None,
+        runtime: Runtime,
     ) -> None:
         """With no `steps`, each environment plays one whole episode for each collection."""
-        self._policies, self._steps, self._runtime = policies, steps, runtime
-        self.count = 0
-        self._groups = []
-        for envs in groups:
-            start, self.count = self.count, self.count + envs.count
-            sizes = {name: len(policy.team.agents) for name, policy in policies.items()}
-            columns = {name: slice(start * size, self.count * size) for name, size in sizes.items()}
-            self._groups.append(EnvGroup(envs, columns))
+        self.batches, self._policies, self._steps, self._runtime = batches, policies, steps, runtime
+        self.count = sum(batch.count for batch in batches)
+        self.seconds = {"environment": 0.0, "acting": 0.0}
         self._rollouts: dict[str, Rollout] = {}
+        self._writers: list[dict[str, RolloutWriter]] = [{} for _ in batches]
         self._allocate(steps + 1 if steps else FIRST_EPISODE_ROWS)
         self._started = False
-        self._threads = None
-        if len(groups) > 1:
-            self._threads = single_core_threads(len(groups))
-            for group in self._groups:
-                for writer in group.writers.values():
-                    writer.trace()
+        self._threads = single_core_threads(len(batches)) if len(batches) > 1 else None
+        for writers in self._writers if self._threads else ():
+            for writer in writers.values():
+                writer.trace()
 
-    def _start_episodes(self) -> None:
-        for group in self._groups:
-            seeds = self._runtime.streams["episodes"].integers(SEED_HALF, size=group.envs.count)
-            group.write(-1 if self._steps else 0, group.envs.reset((seeds + SEED_HALF).tolist()))
-        self._started = True
-
-    def collect(self) -> Experience:
-        for group in self._groups:
-            group.timesteps, group.act_seconds = [], 0.0
-        start = time.perf_counter()
+    def collect(self) -> Collected:
+        start, self._acting = time.perf_counter(), [0.0] * len(self.batches)
         if not self._started:
-            self._start_episodes()
-        length = self._collect_steps(self._steps) if self._steps else self._collect_episodes()
-        seconds = time.perf_counter() - start
-        acting = sum(group.act_seconds for group in self._groups) / len(self._groups)
-        in_order = [
-            a
-            for step in zip(*(group.timesteps for group in self._groups), strict=True)
-            for a in step
-        ]
-        return Experience(
+            for index, batch in enumerate(self.batches):
+                seeds = self._runtime.streams["episodes"].integers(SEED_HALF, size=batch.count)
+                timestep = batch.reset((seeds + SEED_HALF).tolist())
+                self._write(index, -1 if self._steps else 0, timestep)
+        self._started = bool(self._steps)
+        timesteps = self._collect_steps(self._steps) if self._steps else self._collect_episodes()
+        acting = sum(self._acting) / len(self.batches)
+        self.seconds["acting"] += acting
+        self.seconds["environment"] += time.perf_counter() - start - acting
+        length = (self._steps or len(timesteps)) + 1
+        return (
             {name: tree_map(lambda x: x[:length], r) for name, r in self._rollouts.items()},
-            [episode for timestep in in_order for episode in timestep.episodes],
-            sum(timestep.steps for timestep in in_order),
-            seconds - acting,
-            acting,
+            [episode for timestep in timesteps for episode in timestep.episodes],
+            sum(timestep.steps for timestep in timesteps),
         )
 
     def state_dict(self) -> State:
-        if not (self._steps and self._started):
+        if not self._started:
             return {}  # the next collection starts its own episodes, from the update's seeds
         carry = {name: rollout.inputs.carry[-1].cpu() for name, rollout in self._rollouts.items()}
-        return {"envs": [group.envs.snapshot() for group in self._groups], "carry": carry}
+        return {"envs": [batch.snapshot() for batch in self.batches], "carry": carry}
 
     def load_state_dict(self, state: State) -> bool:
         """Returns whether the episodes go on where they were. If not, new ones start."""
         if not state:
             return True
         counts = [len(snapshot or ()) for snapshot in state["envs"]]
-        if not self._steps or counts != [group.envs.count for group in self._groups]:
+        if not self._steps or counts != [batch.count for batch in self.batches]:
             return False
-        for group, snapshot in zip(self._groups, state["envs"], strict=True):
-            if (timestep := group.envs.restore(snapshot)) is None:
+        for index, (batch, snapshot) in enumerate(zip(self.batches, state["envs"], strict=True)):
+            if not batch.backend.independent or (timestep := batch.restore(snapshot)) is None:
                 return False
-            group.write(-1, timestep)
+            self._write(index, -1, timestep)
         for name, rollout in self._rollouts.items():
             rollout.inputs.carry[-1] = state["carry"][name]
         self._started = True
         return True
 
-    def call(self, method: str, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
-        """Call a method of each environment, between collections."""
-        return [x for group in self._groups for x in group.envs.call(method, arguments, keywords)]
-
-    @property
-    def can_lend(self) -> bool:
-        return self.count == 1 and isinstance(self._groups[0].envs, SerialEnvs | ProcessEnvs)
-
     @contextlib.contextmanager
-    def lending(self, rules: EpisodeRules) -> Iterator[Envs]:
+    def lending(self) -> Iterator[Backend]:
         """Let others play the only environment, and then replay its episode as `resume` does."""
-        envs, state = self._groups[0].envs, self.state_dict()
-        assert isinstance(envs, SerialEnvs | ProcessEnvs)
-        own = envs.follow(rules)
-        yield envs
-        envs.follow(own)
+        state = self.state_dict()
+        yield self.batches[0].backend
         self._started = False
         if not self.load_state_dict(state):
             log.warning(
@@ -172,40 +114,49 @@ class Collector:
     def close(self) -> None:
         if self._threads:
             self._threads.shutdown()
-        for group in self._groups:
-            group.envs.close()
+        for batch in self.batches:
+            batch.close()
 
-    def _collect_steps(self, steps: int) -> int:
+    def _collect_steps(self, steps: int) -> list[TimeStep]:
         noise = self._draw_noise(steps + 1)
 
-        def run(group: EnvGroup) -> None:
-            for writer in group.writers.values():
+        def play(index: int) -> list[TimeStep]:
+            for writer in self._writers[index].values():
                 writer.wrap_around()
-            for t in range(steps):
-                group.advance(t, {name: rows[t] for name, rows in noise.items()})
-            for name, writer in group.writers.items():  # for its value; memory doesn't advance
-                writer.act(steps, noise[name][steps, group.columns[name]])
+            timesteps = [self._step(index, t, noise, t) for t in range(steps)]
+            for name, writer in self._writers[index].items():  # for its value; memory stays
+                writer.act(steps, noise[name][steps])
+            return timesteps
 
-        if self._threads is None:
-            run(self._groups[0])
-        else:
-            list(self._threads.map(run, self._groups))
-        return steps + 1
+        played = (self._threads.map if self._threads else map)(play, range(len(self.batches)))
+        return [timestep for step in zip(*played, strict=True) for timestep in step]
 
-    def _collect_episodes(self) -> int:
-        (group,), t, playing = self._groups, 0, True
-        while playing:
-            if t + 1 == self._length:
+    def _collect_episodes(self) -> list[TimeStep]:
+        timesteps: list[TimeStep] = []
+        while self.batches[0].live.any():
+            if len(timesteps) + 1 == self._length:
                 try:
                     self._allocate(2 * self._length)
                 except InputError as error:
                     raise RunError(str(error)) from None
-            playing = group.advance(
-                t, {name: rows[0] for name, rows in self._draw_noise(1).items()}
-            )
-            t += 1
-        self._started = False
-        return t + 1
+            timesteps.append(self._step(0, len(timesteps), self._draw_noise(1), 0))
+        return timesteps
+
+    def _step(self, index: int, t: int, noise: dict[str, Tensor], noise_row: int) -> TimeStep:
+        """Act on row `t` of one batch, step it, and write its next row."""
+        start, actions, probabilities = time.perf_counter(), {}, {}
+        for name, writer in self._writers[index].items():
+            actions[name], probabilities[name] = writer.act(t, noise[name][noise_row])
+        decided = time.perf_counter()
+        timestep = self.batches[index].step(actions, probabilities)
+        stepped = time.perf_counter()
+        self._write(index, t + 1, timestep)
+        self._acting[index] += decided - start + time.perf_counter() - stepped
+        return timestep._replace(teams={})
+
+    def _write(self, index: int, t: int, timestep: TimeStep) -> None:
+        for name, writer in self._writers[index].items():
+            writer.write(t, timestep.teams[name])
 
     def _draw_noise(self, rows: int) -> dict[str, Tensor]:
         rng = self._runtime.streams["acting"]
@@ -227,33 +178,46 @@ class Collector:
         check_fits(size, device, "the rollout", f"Lower env.count or {setting}.")
         for name, policy in self._policies.items():
             rollout = blank_rollout(policy, length, columns[name], device, self._rollouts.get(name))
-            self._rollouts[name] = rollout
-            for group in self._groups:
-                share = tree_map(lambda x: x[:, group.columns[name]], rollout)  # noqa: B023
-                if name in group.writers:
-                    group.writers[name].rollout = share
+            self._rollouts[name], start = rollout, 0
+            for batch, writers in zip(self.batches, self._writers, strict=True):
+                share = slice(start, start := start + batch.count * len(policy.team.agents))
+                if name in writers:
+                    writers[name].move_to(rollout)
                 else:
-                    group.writers[name] = RolloutWriter(policy, share, self._runtime)
+                    writers[name] = RolloutWriter(policy, rollout, self._runtime, share)
 
 
-def open_collector(
-    plan: Plan, policies: dict[str, Policy], runtime: Runtime, cores: int = 1
-) -> Collector:
-    config, whole_episodes = plan.config, plan.learner.whole_episodes
-    backend = plan.backend(cores)
-    learn, count = config.learn, config.env.count
-    rules = EpisodeRules(plan.layout, not whole_episodes, config.env.max_steps, learn.life_loss)
+def open_collector(plan: Plan, policies: dict[str, Policy], runtime: Runtime) -> Collector:
+    settings, learn, whole_episodes = (
+        plan.config.env,
+        plan.config.learn,
+        plan.learner.whole_episodes,
+    )
     # Only the emulator lets go of the GIL, and only on a CPU does acting take long enough to hide.
-    split = backend == "ale" and runtime.device.type == "cpu" and min(cores, count) > 1
-    sizes = (count // 2, count - count // 2) if split else (count,)
-    with contextlib.ExitStack() as stack:
-        groups = []
+    split = (
+        plan.backend == "ale"
+        and runtime.device.type == "cpu"
+        and min(plan.cores, settings.count) > 1
+    )
+    half = settings.count // 2
+    sizes = (half, settings.count - half) if split else (settings.count,)
+    with contextlib.ExitStack() as on_failure:
+        batches = []
         for size in sizes:
-            threads = cores // len(sizes)
-            groups.append(open_envs(backend, plan.factory, rules, size, threads, plan.env_info))
-            stack.callback(groups[-1].close)
-        collector = Collector(
-            groups, policies, None if whole_episodes else learn.rollout_steps, runtime
-        )
-        stack.pop_all()
+            backend = open_backend(
+                plan.backend, settings, plan.specs, size, plan.cores // len(sizes)
+            )
+            on_failure.callback(backend.close)
+            batches.append(
+                EnvBatch(
+                    backend,
+                    not whole_episodes,
+                    settings.max_steps,
+                    learn.life_loss,
+                    info_keys=settings.info,
+                )
+            )
+        steps = None if whole_episodes else learn.rollout_steps
+        collector = Collector(batches, policies, steps, runtime)
+        on_failure.pop_all()
     return collector

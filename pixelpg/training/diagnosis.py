@@ -1,11 +1,16 @@
 """Say how a run did against random play and, if it didn't learn, the likely cause."""
 
+import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean, pvariance
 from typing import Any, NamedTuple
 
-from pixelpg.storage.baselines import Baseline
+from pixelpg.errors import command_line
+from pixelpg.nets.normalizers import InputNormalizer
+from pixelpg.storage.runs import CONFIG, Baseline, RunFolder
+from pixelpg.storage.trust import code_in
+from pixelpg.training.trainer import Trainer
 
 Line = dict[str, Any]
 SIGNIFICANT = 3.0  # standard errors above random play
@@ -20,11 +25,11 @@ class Cause(NamedTuple):
     name: str
     text: str
     command: str  # `check`, `resume`, or `train` again with the settings below
-    settings: tuple[str, ...] = ()
+    settings: Mapping[str, Any] = {}
 
 
 NO_EPISODE = Cause(
-    "no_episode", "no episode ended, so there is no score", "train", ("env.max_steps=1000",)
+    "no_episode", "no episode ended, so there is no score", "train", {"env.max_steps": 1000}
 )
 BLANK = Cause(
     "blank_frames", "the picture never changed, so the agent had nothing to go by", "check"
@@ -33,20 +38,20 @@ NO_REWARD = Cause(
     "no_reward",
     "every episode scored the same, so it never found a reward to learn from",
     "train",
-    ("learn.curiosity=0.01",),
+    {"learn.curiosity": 0.01},
 )
 CUT_SHORT = Cause("cut_short", "the run ended while its score was rising", "resume")
 COLLAPSE = Cause(
     "entropy_collapsed",
     "its entropy collapsed, so it stopped exploring",
     "train",
-    ("learn.entropy=0.05", "optim.lr=3e-4"),
+    {"learn.entropy": 0.05, "optim.lr": 3e-4},
 )
 BLIND_CRITIC = Cause(
     "critic_explains_nothing",
     "the critic explains none of the returns, so the observation may lack what matters",
     "train",
-    ("frames.stack=4", "model.differences=true"),
+    {"frames.stack": 4, "model.differences": True},
 )
 TOO_SHORT = Cause(
     "too_short", "nothing that it measured looks wrong, so it may need longer", "resume"
@@ -112,3 +117,48 @@ def _series(lines: Sequence[Line], name: str) -> list[float]:
 
 def _last_quarter(values: list[float]) -> list[float]:
     return values[-math.ceil(len(values) / 4) :]
+
+
+def conclude(trainer: Trainer, folder: RunFolder) -> str:
+    """How the run did against random play."""
+    baseline = trainer.plan.baseline
+    # Rival teams' mean score says nothing, and a run that only imitated hasn't played.
+    if len(trainer.policies) > 1 or not trainer.stats.step:
+        return ""
+    scores = [recent[0] for recent in trainer.stats.recent]
+    verdict, cause = diagnose(folder.read_metrics(), scores, baseline, _saw_nothing(trainer))
+    if cause:
+        verdict += f"\nThe likely cause: {cause.text}.\nTry: {_command(cause, trainer, folder)}"
+    return verdict
+
+
+def _saw_nothing(trainer: Trainer) -> bool:
+    """No pixel varied in random play, nor in the statistics that training keeps."""
+    plan = trainer.plan
+    if not (plan.trial.played and plan.specs.pictures) or any(plan.trial.played.changed.values()):
+        return False
+    (policy,) = trainer.policies.values()
+    newest = (
+        each.variance[..., -1] for each in policy.normalizers if isinstance(each, InputNormalizer)
+    )
+    return all(variance.max() < 0.1 for variance in newest)
+
+
+def _command(cause: Cause, trainer: Trainer, folder: RunFolder) -> str:
+    """Code that was given as an object may have no name by which a command could find it."""
+    config = trainer.plan.config
+    in_python = config.env.id.target is not None or not all(
+        r.importable for r in code_in(config).values()
+    )
+    words: list[object] = ["pixelpg", cause.command]
+    if cause.command == "resume":
+        longer = max(2 * trainer.stats.step, config.steps)
+        call = f"pixelpg.resume({str(folder.path)!r}, steps={longer})"
+        return call if in_python else command_line([*words, folder.path, "--steps", longer])
+    if in_python:
+        changes = f", with config={cause.settings}" if cause.settings else ""
+        return f"pixelpg.{cause.command} on the same game{changes}"
+    words += ["--config", folder.path / CONFIG]
+    for key, value in cause.settings.items():
+        words += ["--set", f"{key}={json.dumps(value)}"]
+    return command_line(words)

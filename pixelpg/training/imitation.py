@@ -1,5 +1,6 @@
 """Learn from demonstrations: first from them alone, and then beside what play teaches."""
 
+import contextlib
 import copy
 from collections.abc import Callable
 
@@ -7,19 +8,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pixelpg.backend.runtime import Runtime
-from pixelpg.config.settings import LearnerSettings
+from pixelpg.backend.runtime import Runtime, Streams
+from pixelpg.config.settings import Config, LearnerSettings
 from pixelpg.datasets.demonstrations import Demonstrations
-from pixelpg.errors import RunError
-from pixelpg.learning.batches import Batch
-from pixelpg.learning.optimiser import Optimiser
+from pixelpg.datasets.logs import Logs
+from pixelpg.errors import InputError, RunError, log
+from pixelpg.learning.buffers import Batch
+from pixelpg.learning.optimiser import Optimiser, in_fractions, value_at
 from pixelpg.maths.distributions import Distribution, masked_log_softmax
 from pixelpg.maths.returns import moment_sums
 from pixelpg.nets.normalizers import InputNormalizer
 from pixelpg.nets.policy import Output, Policy
-from pixelpg.storage.outputs import progress
+from pixelpg.planning.plan import Plan
+from pixelpg.progress import Display, progress
+from pixelpg.specs import SOLO
+from pixelpg.training.trainer import Trainer
 
-BATCH, REHEARSED = 128, 64  # rows in a step of imitation, and beside a step of learning from play
+BATCH, BC_BATCH = 128, 64  # rows in a step of imitation, and beside a step of learning from play
 ROUND = 20, 100  # the fewest and the most steps between two looks at the held-out episodes
 JUDGED, CALIBRATING = 2048, 1024  # rows, at most
 PATIENCE, LEAST_GAIN = 4, 0.002  # rounds; nats for each step
@@ -28,6 +33,64 @@ AVERAGE_SHARE = 0.2  # of the steps so far, over which the weights that are judg
 CRITIC_WEIGHT = 0.25
 LEAST_DEVIATION = 0.05  # of a continuous action that spans -1 to 1; play needs some to learn from
 EPSILON = 0.01
+
+
+def open_demos(
+    plan: Plan, policies: dict[str, Policy], step: int | None, stack: contextlib.ExitStack
+) -> Demonstrations | None:
+    """`step` is that of a run that resumes, which needs them only until they have faded."""
+    config = plan.config
+    if not config.demos.path or (step is not None and _faded(config, step)):
+        return None
+    try:
+        logs = Logs(config.demos.path, plan.specs, config.env)
+    except InputError as error:
+        if step is None:
+            raise
+        raise InputError(
+            f"{error} This run still learns from those demonstrations: correct demos.path in its "
+            "config.toml, or set demos.weight there to 0."
+        ) from None
+    stack.callback(logs.close)
+    for notice in logs.notices:
+        log.warning(notice)
+    learn, random_score = config.for_team(SOLO).learn, plan.baseline.score if plan.baseline else 0
+    return Demonstrations(logs, learn, policies[SOLO].carry_size, random_score)
+
+
+def imitate_first(
+    plan: Plan, policies: dict[str, Policy], demos: Demonstrations, runtime: Runtime, shown: bool
+) -> None:
+    """Every worker does the same, alone, and then takes the leader's weights."""
+    policy, say = policies[SOLO], Display(0, 0, shown).say
+    logs, weights = demos.logs, demos.episode_weights
+    say(
+        f"Imitating {len(weights):,} episodes of {len(logs):,} steps in all. They score "
+        f"{logs.returns.mean():.4g}, or {weights @ logs.returns / weights.sum():.4g} as weighted."
+    )
+    alone = Runtime(runtime.device, Streams(plan.config.seed))
+    likelihood = imitate(policy, demos, plan.config.for_team(SOLO), alone)
+    say(f"The held-out actions have a log-likelihood of {likelihood:.3g} for each step.")
+
+
+def keep_imitating(trainer: Trainer, demos: Demonstrations) -> None:
+    config, team = trainer.plan.config, trainer.team_learners[SOLO]
+    assert team.learner is not None
+
+    def weight() -> float:
+        return _weight_at(config, trainer.stats.step)
+
+    team.learner.optimiser.extra_losses.append(bc_loss(team.policy, demos, weight, trainer.runtime))
+
+
+def _weight_at(config: Config, step: int) -> float:
+    return value_at(in_fractions(config.demos, config.steps).weight, step / config.steps)
+
+
+def _faded(config: Config, step: int) -> bool:
+    return step >= config.steps or not (
+        _weight_at(config, step) or _weight_at(config, config.steps)
+    )
 
 
 def imitate(
@@ -44,7 +107,9 @@ def imitate(
     def loss(batch: Batch) -> dict[str, Tensor]:
         output = student(batch.inputs)
         error = _value(student, output, batch) - student.value_scale.to_units(batch.targets[0])
-        return {"loss": _surprise(student, output, batch) + CRITIC_WEIGHT * 0.5 * error**2}
+        return {
+            "loss": negative_log_likelihood(student, output, batch) + CRITIC_WEIGHT * 0.5 * error**2
+        }
 
     optimiser = Optimiser(student, loss, settings, runtime)
     one_pass = len(demos.logs) * demos.weights.mean() / BATCH
@@ -59,50 +124,50 @@ def imitate(
                 steps += 1
                 _move_towards(average, student, min(1, 1 / (AVERAGE_SHARE * steps)))
                 advance()
-            surprise = _judge(average, demos, judged, device)
-            if not np.isfinite(surprise):
+            nll = _judge(average, demos, judged, device)
+            if not np.isfinite(nll):
                 raise RunError("the imitation loss is no longer finite. Lower optim.lr.")
-            best_at = steps if surprise < best - LEAST_GAIN else best_at
-            if surprise < best:
-                best = surprise
+            best_at = steps if nll < best - LEAST_GAIN else best_at
+            if nll < best:
+                best = nll
                 policy.load_state_dict(average.state_dict())
     policy.epsilon.fill_(EPSILON)
     return -best
 
 
-def rehearsal(
+def bc_loss(
     policy: Policy, demos: Demonstrations, weight: Callable[[], float], runtime: Runtime
 ) -> Callable[[Batch], None]:
-    """What adds the imitation term's gradient to that of a batch, for any learner."""
+    """Adds the gradient of behaviour cloning to that of a batch, for any learner."""
     totals = np.cumsum(demos.weights)
 
-    def rehearse(batch: Batch) -> None:
+    def add_gradient(batch: Batch) -> None:
         if now := weight():
-            windows = demos.draw(runtime.streams["demos"], totals, REHEARSED)
+            windows = demos.draw(runtime.streams["demos"], totals, BC_BATCH)
             shown = demos.batch(windows, runtime.device)
-            surprise = _surprise(policy, policy(shown.inputs), shown)
-            mean = torch.where(shown.live, surprise, 0).sum() / shown.live.sum()
+            nll = negative_log_likelihood(policy, policy(shown.inputs), shown)
+            mean = torch.where(shown.live, nll, 0).sum() / shown.live.sum()
             (now * batch.live.sum() * mean).backward()  # the optimiser divides by those rows
 
-    return rehearse
+    return add_gradient
 
 
 def _choice(policy: Policy, output: Output, batch: Batch) -> Distribution:
-    if not policy.design.q_values:
+    if not policy.spec.q_values:
         return output.distribution
     # Epsilon-greedy has no gradient, so Q-values stand in for logits (Kumar et al. 2020).
     log_probs = masked_log_softmax(output.scores, batch.inputs.mask)
     return output.distribution._replace(log_probs=log_probs)
 
 
-def _surprise(policy: Policy, output: Output, batch: Batch) -> Tensor:
+def negative_log_likelihood(policy: Policy, output: Output, batch: Batch) -> Tensor:
     """Continuous actions have a fixed deviation here, so that play decides on their own."""
     choice = _choice(policy, output, batch)
     return -choice._replace(log_std=torch.full_like(choice.log_std, -1.0)).log_prob(batch.action)
 
 
 def _value(policy: Policy, output: Output, batch: Batch) -> Tensor:
-    if not policy.design.q_values:
+    if not policy.spec.q_values:
         return output.value
     return output.scores.gather(-1, batch.action.long()[..., None])[..., 0, 0]
 
@@ -111,7 +176,7 @@ def _value(policy: Policy, output: Output, batch: Batch) -> Tensor:
 def _judge(
     policy: Policy, demos: Demonstrations, windows: np.ndarray, device: torch.device
 ) -> float:
-    """The mean surprise at held-out actions. Their errors become the policy's deviations."""
+    """The negative log-likelihood of held-out actions. Their errors set the deviations."""
     parts = []
     for some in np.array_split(windows, -(-len(windows) * demos.length // BATCH)):
         if len(some):
@@ -144,7 +209,7 @@ def _calibrate(policy: Policy, demos: Demonstrations, windows: np.ndarray) -> No
             normalizer.update(moment_sums(x, torch.ones_like(x), dim=0))
     if policy.value_scale.count:
         return
-    if policy.design.q_values:  # in units of a typical reward, as Q-learning has them
+    if policy.spec.q_values:  # in units of a typical reward, as Q-learning has them
         reward = torch.from_numpy(demos.reward)
         sums = moment_sums(reward, reward != 0) * torch.tensor([1, 0, 1])
     else:

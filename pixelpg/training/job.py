@@ -1,34 +1,39 @@
-"""What a worker is asked to do, and what it reports back."""
+"""What a worker is asked to do, how it is asked to stop, and what it reports back."""
 
+import contextlib
 import os
-from collections.abc import Callable
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from pixelpg.config.reading import Layer
-from pixelpg.envs.factory import EnvLike, name_of
-from pixelpg.errors import PixelpgError
-from pixelpg.given import Given
-from pixelpg.training.hook import AfterUpdate
+from pixelpg.config.layers import Layer, validate
+from pixelpg.planning.inherit import Starts
+from pixelpg.storage.trust import Trust, code_in, remember
+from pixelpg.training.hooks import AfterUpdate
+
+REPEAT_SECONDS = 1.0  # a signal to a process group can reach us twice; that is no second Ctrl-C
 
 
 @dataclass(frozen=True)
 class Job:
     settings: Layer  # all that the user gave for a new run; the changes for one that resumes
-    env: EnvLike
     folder: Path | None
-    algo: str | type | None = None  # as the user gave it
-    resume: bool = False
-    trust: bool = False
+    starts: Starts = field(default_factory=dict)
+    trust: Trust | None = None  # of the run that it resumes
     progress: bool = True
-    given: Given = field(default_factory=Given)  # the code in the settings, for another process
     hook: AfterUpdate | None = None
 
-    def objects(self) -> dict[str, Any]:
-        """All that was given in place of a name."""
-        code = [x for x in (self.env, self.algo) if not isinstance(x, str | os.PathLike | None)]
-        return {**self.given, **{name_of(each): each for each in code}}
+    def remember_code(self, run: Path) -> None:
+        """So that this process can open the run again, though its code has no importable name."""
+        given = {
+            place: ref
+            for place, ref in code_in(validate(self.settings)).items()
+            if ref.target is not None
+        }
+        remember(run, (self.trust.code if self.trust else {}) | given)
 
 
 @dataclass(frozen=True)
@@ -58,11 +63,25 @@ class Interrupted(KeyboardInterrupt):
         return f"interrupted at step {self.run.steps:,}; the run is saved in {self.run.path}"
 
 
-Outcome = Run | PixelpgError | KeyboardInterrupt
+@contextlib.contextmanager
+def stop_requests(announce: bool = True) -> Iterator[Callable[[], bool]]:
+    """Yield a function that tells whether a stop was asked for. A second Ctrl-C stops at once."""
+    asked: list[float] = []
 
+    def handle(number: int, _: object) -> None:
+        if not asked:
+            asked.append(time.monotonic())
+            if announce:  # Ctrl-C also ends a `tee` that reads stderr, and that mustn't end us
+                with contextlib.suppress(OSError):
+                    os.write(2, b"\nSaving after this update. Ctrl-C again stops at once.\n")
+        elif number == signal.SIGINT and time.monotonic() - asked[0] > REPEAT_SECONDS:
+            raise KeyboardInterrupt
 
-def outcome_of(work: Callable[..., Run], *arguments: Any) -> Outcome:
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGINT, signal.SIGTERM) if in_main else ()
+    previous = {number: signal.signal(number, handle) for number in numbers}
     try:
-        return work(*arguments)
-    except (PixelpgError, KeyboardInterrupt) as error:
-        return error
+        yield lambda: bool(asked)
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler or signal.SIG_DFL)

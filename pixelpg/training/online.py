@@ -2,41 +2,36 @@
 
 import contextlib
 import json
+import math
 import time
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from gymnasium import Space
 
-from pixelpg.algorithms import find_learner
-from pixelpg.backend.device import computing
 from pixelpg.backend.ranks import Ranks
-from pixelpg.backend.runtime import cores_for, make_runtime
-from pixelpg.config.reading import merge
-from pixelpg.config.resolving import Settings, user_layer, validate
-from pixelpg.envs.adapters import Outcome, checked_flag, checked_reward
-from pixelpg.envs.factory import EnvFactory, name_of
-from pixelpg.envs.probe import EnvInfo
+from pixelpg.backend.runtime import Runtime, computing
+from pixelpg.backend.trees import copy_into, tree_map
+from pixelpg.config.code_refs import CodeRef
+from pixelpg.config.layers import merge, validate
+from pixelpg.envs.batch import Episode, EpisodeTracker
+from pixelpg.envs.trial import Trial
 from pixelpg.errors import InputError, log
-from pixelpg.from_python import from_python
+from pixelpg.learning.buffers import RolloutWriter, blank_rollout
 from pixelpg.nets.policy import Policy
-from pixelpg.preprocessing.observations import MASK_KEY
-from pixelpg.specs import SOLO
-from pixelpg.storage.files import write_atomically
-from pixelpg.storage.own_runs import Ownership, claim_run, remember
-from pixelpg.storage.policies import SavedPolicy
-from pixelpg.storage.runs import METRICS, PathLike, RunFolder
-from pixelpg.storage.trust import algo_for
-from pixelpg.training.build import new_policies
-from pixelpg.training.edits import undo_late_edits
-from pixelpg.training.inheriting import with_loaded_settings
-from pixelpg.training.naming import with_names
-from pixelpg.training.online_collector import OnlineCollector
-from pixelpg.training.plan import Plan, has_pictures, plan_for
-from pixelpg.training.resuming import read_run
-from pixelpg.training.run_writer import save_run
-from pixelpg.training.trainer import Trainer
+from pixelpg.planning.inherit import Settings, inherit, user_layer
+from pixelpg.planning.networks import starting_policies
+from pixelpg.planning.plan import Plan, Resumed, make_plan
+from pixelpg.preprocessing.preprocessor import RawStep, StepReader, checked_flag, checked_reward
+from pixelpg.preprocessing.teams import Agents, make_specs
+from pixelpg.specs import SOLO, AgentSpecs, State
+from pixelpg.storage.files import PathLike, write_atomically
+from pixelpg.storage.runs import METRICS, RunFolder
+from pixelpg.storage.trust import Trust, claim_run, code_in, remember
+from pixelpg.training.checkpoints import read_run, save_run
+from pixelpg.training.collector import Collected
+from pixelpg.training.trainer import Trainer, make_runtime
 
 OPEN_ENDED_PROGRESS = 0.8  # with no `steps` given, schedules stop here, so learning never does
 
@@ -45,7 +40,6 @@ class OnlineAgent:
     """Call `act`, `observe` and `learn` in turn. It uses the learners and defaults of `train`,
     and gathers from one environment what `train` would from `env.count` of them."""
 
-    @from_python
     def __init__(
         self,
         observation_space: Space,
@@ -54,53 +48,47 @@ class OnlineAgent:
         seed: int | None = None,
         config: Settings = None,
     ) -> None:
-        flags = {"algo": algo and name_of(algo), "seed": seed}
-        user, given = with_names(user_layer(None, config, flags), algo)
-        user = with_loaded_settings(merge({"env": {"id": ""}}, user))
-        asked, env_info = validate(user), EnvInfo({SOLO: (observation_space, action_space)})
-        factory = EnvFactory(asked.env, given=_no_environment)
-        plan = plan_for(user, find_learner(asked.algo, algo), factory, env_info)
-        for note in plan.notes:
-            log.warning(note)
-        self._start(plan, new_policies(plan), 1.0 if "steps" in user else OPEN_ENDED_PROGRESS)
-        self._objects: dict[str, Any] | None = dict(given)  # None if the run is a stranger's
+        user = merge({"env": {"id": ""}}, user_layer(None, config, {"algo": algo, "seed": seed}))
+        user, starts = inherit(user)
+        agents = Agents({SOLO: (observation_space, action_space)})
+        plan = make_plan(user, starts, trial=Trial(agents, make_specs(agents, validate(user))[0]))
+        self._start(plan, None, 1.0 if "steps" in user else OPEN_ENDED_PROGRESS)
+        self._code: dict[str, CodeRef] | None = code_in(plan.config)  # None for a stranger's run
 
     @classmethod
-    @from_python
     def resume(cls, run: PathLike, *, algo: str | type | None = None, trust: bool = False) -> Self:
         """Go on from `save`, with the optimiser and schedules as they were, in a new episode."""
-        folder = RunFolder.existing(run)
+        folder, runs_trust = RunFolder.existing(run), Trust(run, trust)
         with contextlib.ExitStack() as stack:
-            config, state = read_run(run, Ranks(), stack)
-        if state is None:
+            config, checkpoint, _ = read_run(run, Ranks(), stack)
+        if checkpoint is None:
             raise InputError(f"{folder.path} has no checkpoint. Make a new OnlineAgent.")
-        own = Ownership(run)
-        saved = SavedPolicy.from_state(state, trust, own)
-        if saved.layout.multi_agent:
+        specs = AgentSpecs.model_validate(checkpoint["layout"])
+        if specs.multi_agent:
             raise InputError(f"{folder.path} has teams. Go on with pixelpg.resume instead.")
-        algo = algo_for(config.algo, algo, trust, own)
-        learner = find_learner(name_of(algo), algo)
-        settings, notices = undo_late_edits(config, state)
-        config = validate(settings)
-        for notice in notices:
-            log.warning(notice)
-        plan = Plan(config, learner, EnvFactory(config.env), EnvInfo({}), saved.layout, [])
+        changes = user_layer(None, None, {"algo": algo or runs_trust.algo(config.algo)})
+        resumed = Resumed(runs_trust.policy(checkpoint), None)
+        plan = make_plan(
+            config.model_dump() | changes, trial=Trial(Agents({}), specs), resumed=resumed
+        )
         agent = cls.__new__(cls)
-        agent._start(plan, saved.policies, state["keeper"].get("most_progress", 1.0))
-        agent._trainer.load_state_dict(state)
-        agent._log = [line for line in folder.read_metrics() if line["step"] <= saved.step]
+        agent._start(plan, checkpoint, checkpoint["keeper"]["most_progress"])
+        agent._trainer.load_state_dict(checkpoint)
+        agent._log = [line for line in folder.read_metrics() if line["step"] <= checkpoint["step"]]
         agent._own_folders.add(folder.path.resolve())
-        agent._objects = own.objects if own.trained_here else None
-        agent._started -= state["keeper"]["seconds"]
+        agent._code = runs_trust.code if runs_trust.trained_here else None
+        agent._started -= checkpoint["keeper"]["seconds"]
         return agent
 
-    def _start(self, plan: Plan, policies: dict[str, Policy], most_progress: float) -> None:
-        runtime = make_runtime(plan.config, Ranks(), env_count=1)
-        threads = cores_for(plan.config, runtime.ranks) if has_pictures(plan.layout) else 1
-        self._place, self._most_progress = (runtime.device, threads), most_progress
-        self._trainer = Trainer(plan, policies, runtime, OnlineCollector)
-        self._collector: Any = self._trainer.collector
-        self._awaiting_outcome, self._masked = False, plan.layout.teams[SOLO].masked
+    def _start(self, plan: Plan, checkpoint: State | None, most_progress: float) -> None:
+        for note in plan.notes:
+            log.warning(note)
+        runtime = make_runtime(plan, Ranks(), env_count=1)
+        self._place, self._most_progress = (runtime.device, runtime.threads), most_progress
+        self._trainer = Trainer(plan, starting_policies(plan, checkpoint), runtime, OnlineCollector)
+        self._collector: OnlineCollector = self._trainer.collector
+        self._reader = StepReader(plan.specs)
+        self._awaiting_outcome = False
         self._reward, self._last_observation = 0.0, None
         self._log: list[dict[str, Any]] = []
         self._own_folders: set[Path] = set()
@@ -110,11 +98,12 @@ class OnlineAgent:
         """Choose an action for an observation as the environment gave it."""
         if self._awaiting_outcome:
             raise InputError("act was called twice in a row. Call observe after each act.")
+        raw = self._reader.blank()
+        self._reader.put(raw, 0, SOLO, observation, mask, reward=self._reward)
         with computing(*self._place):
-            outcome = Outcome({SOLO: observation}, {SOLO: mask}, {}, {SOLO: self._reward})
-            action = self._collector.act(outcome)
-        in_observation = isinstance(observation, Mapping) and MASK_KEY in observation
-        self._masked |= mask is not None or in_observation
+            action = self._collector.act(raw)
+        if raw.mask[0, 0] is not None and not self._trainer.specs.teams[SOLO].masked:
+            self._trainer.note_masks([SOLO])
         self._awaiting_outcome, self._last_observation = True, observation
         return action
 
@@ -133,9 +122,10 @@ class OnlineAgent:
         ends = checked_flag(terminated, "terminated"), checked_flag(truncated, "truncated")
         if any(ends):
             last = self._last_observation if final_observation is None else final_observation
-            results = ({SOLO: value} for value in (self._reward, *ends))
+            raw = self._reader.blank()
+            self._reader.put(raw, 0, SOLO, last, None, None, self._reward, *ends)
             with computing(*self._place):
-                self._collector.record(Outcome({SOLO: last}, {}, {}, *results))
+                self._collector.record(raw)
         self._awaiting_outcome = False
         self._collector.steps += 1
 
@@ -149,13 +139,11 @@ class OnlineAgent:
         self._log.append(line | {"seconds": round(time.monotonic() - self._started, 3)})
         return dict(self._log[-1])
 
-    @from_python
     def save(self, run: PathLike) -> None:
         """Write a run folder that `OnlineAgent.resume`, `load` and the commands read."""
         folder, plan = RunFolder(run), self._trainer.plan
         if folder.path.resolve() not in self._own_folders:
             folder.check_unused()
-        self._trainer.note_masks([SOLO] * self._masked)
         lines = "".join(json.dumps(line) + "\n" for line in self._log).encode()
         kept = {"seconds": time.monotonic() - self._started, "log_size": len(lines), "best": None}
         state = self._trainer.state_dict()
@@ -164,10 +152,89 @@ class OnlineAgent:
             folder.write_config(plan.config)
             write_atomically(folder.inside(METRICS), lines)
             save_run(folder, self._trainer, state, kept | {"most_progress": self._most_progress})
-            if self._objects is not None:
+            if self._code is not None:
                 claim_run(folder, plan.config, self._trainer.encoders)
-                remember(folder.path, self._objects)
+                remember(folder.path, self._code)
 
 
-def _no_environment() -> None:
-    raise InputError("an OnlineAgent has no environment of its own.")
+class OnlineCollector:
+    """Gathers the user's steps in one column, which doubles when it is full, and folds them into
+    rollouts."""
+
+    def __init__(self, plan: Plan, policies: dict[str, Policy], runtime: Runtime) -> None:
+        self._plan, self._policy, self._runtime = plan, policies[SOLO], runtime
+        self._tracker = EpisodeTracker(plan.specs, max_steps=plan.config.env.max_steps)
+        rollout = blank_rollout(self._policy, 8, 1, runtime.device)
+        self._writer = RolloutWriter(self._policy, rollout, runtime)
+        self._rows = self.steps = 0
+        self._episodes: list[Episode] = []
+        self.seconds: dict[str, float] = {}
+
+    @property
+    def ready(self) -> bool:
+        config = self._plan.config
+        if self._plan.learner.whole_episodes:
+            return len(self._episodes) >= config.env.count
+        return self._rows > config.learn.rollout_steps * config.env.count
+
+    def act(self, raw: RawStep) -> Any:
+        tracker = self._tracker
+        if tracker.live.any():
+            self.record(raw)
+        if not tracker.live.any():
+            if tracker.cut_short.any():  # that row has taken the last outcome already
+                tracker.record(tracker.preprocessor.reader.blank())
+            tracker.begin(raw)
+            self._write()
+        return tracker.preprocessor.decode(tracker.live, {SOLO: self._action})[0][SOLO]
+
+    def record(self, raw: RawStep) -> None:
+        self._episodes += self._tracker.record(raw)
+        self._write()
+
+    def collect(self) -> Collected:
+        whole = self._plan.learner.whole_episodes
+        index, live, used = self._fold_episodes() if whole else self._fold_steps()
+        column, at = self._writer.rollout, self._runtime.upload(index)
+        rollout = tree_map(lambda x: x[:, 0][at], column)
+        rollout.live.logical_and_(self._runtime.upload(live))
+        rest = tree_map(lambda x: x[used : self._rows + 1].clone(), column)
+        copy_into(tree_map(lambda x: x[: len(rest.live)], column), rest)
+        collected = {SOLO: rollout}, self._episodes, self.steps
+        self._rows, self._episodes, self.steps = self._rows - used, [], 0
+        return collected
+
+    def state_dict(self) -> State:
+        return {"envs": []}  # a real game can't be replayed
+
+    def load_state_dict(self, state: State) -> bool:
+        return False
+
+    def _write(self) -> None:
+        writer, t, device = self._writer, self._rows, self._runtime.device
+        if t + 2 >= len(writer.rollout.live):
+            writer.move_to(blank_rollout(self._policy, 2 * t, 1, device, writer.rollout))
+        writer.write(t, self._tracker.rows()[SOLO])
+        # After termination the row stays open, for the next episode's first observation.
+        if self._tracker.live.any() or self._tracker.cut_short.any():
+            noise = self._policy.draw_noise(self._runtime.streams["acting"], 1)
+            self._action, _ = writer.act(t, self._runtime.upload(noise))
+            self._rows += 1
+
+    def _fold_steps(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """The rows' indices as columns, which are live, and how many are used up.
+        The last row only lends its value, and starts the next rollout."""
+        used = self._rows - 1
+        steps = (
+            used if self._plan.learner.unbroken_columns else self._plan.config.learn.rollout_steps
+        )
+        index = np.arange(steps + 1)[:, None] + steps * np.arange(math.ceil(used / steps))
+        return index.clip(max=used), index < used, used
+
+    def _fold_episodes(self) -> tuple[np.ndarray, np.ndarray, int]:
+        """The same, with a column for each finished episode."""
+        lengths = np.array([episode.length for episode in self._episodes])
+        ends = np.cumsum(lengths + [episode.truncated for episode in self._episodes])
+        offsets = np.arange(lengths.max() + 1)[:, None]
+        index = np.append(0, ends[:-1]) + np.minimum(offsets, lengths - 1)
+        return index, offsets < lengths, int(ends[-1])

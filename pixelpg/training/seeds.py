@@ -1,20 +1,19 @@
 """Train the same settings on several seeds."""
 
 import contextlib
-import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
 import psutil
 
-from pixelpg.config.reading import merge
-from pixelpg.config.resolving import validate
+from pixelpg.algorithms import DEFAULT_ALGO
+from pixelpg.backend.processes import pack
+from pixelpg.config.layers import merge, validate
 from pixelpg.config.settings import Config
-from pixelpg.envs.factory import name_of, pack
-from pixelpg.errors import InputError, command_line, log
+from pixelpg.errors import InputError, PixelpgError, command_line, flag, log
 from pixelpg.storage.runs import CONFIG, RunFolder
-from pixelpg.training.job import Job, Outcome, Run, outcome_of
-from pixelpg.training.remote import side_by_side
+from pixelpg.training.job import Job, Run
+from pixelpg.training.workers import conclude_job, side_by_side
 
 MAX_SEEDS = 1000
 RUN_BYTES = 2_000_000_000  # of free memory, for each run that trains at the same time
@@ -28,62 +27,69 @@ def read_seeds(seeds: str | Iterable[int]) -> list[int]:
         if 0 < len(texts) == len(set(numbers)) <= MAX_SEEDS:
             return numbers
     raise InputError(
-        f"--seeds should be up to {MAX_SEEDS:,} different whole numbers, such as 0,1,2, not "
-        f"{seeds!r:.60}."
+        f"{flag('seeds')} should be up to {MAX_SEEDS:,} different whole numbers, such as 0,1,2, "
+        f"not {seeds!r:.60}."
     )
 
 
 def train_seeds(
     job: Job, seeds: list[int], run_one: Callable[[Job], Run], in_turns: bool
 ) -> list[Run]:
-    from pixelpg.backend.device import usable_cores  # here, as it loads torch
+    from pixelpg.backend.runtime import usable_cores  # here, as it loads torch
 
     config, cores = validate(job.settings), usable_cores()
     at_once = 1 if in_turns else _at_once(job, config, cores)
-    with _parent_folder(job) as parent:
-        jobs = [
-            replace(job, settings=merge(job.settings, {"seed": seed}), folder=parent.for_seed(seed))
-            for seed in seeds
-        ]
-        for each in jobs:
-            validate(each.settings)
-            RunFolder(each.folder or "").check_unused()
-        outcomes: list[Outcome] = []
-        runs: list[Run] = []
-        stopped = False
-        while len(runs) == len(outcomes) < len(jobs) and not stopped:
-            wave = jobs[len(runs) :][:at_once]
-            ended, stopped = (
-                side_by_side(wave, config, cores)
-                if wave[1:]
-                else ([outcome_of(run_one, *wave)], False)
-            )
-            outcomes += ended
-            runs += [each for each in ended if isinstance(each, Run)]
-        if len(runs) == len(jobs):
-            return runs
-        _say_what_is_left(parent, seeds, outcomes)
-        raise next((each for each in outcomes if not isinstance(each, Run)), KeyboardInterrupt())
+    with _parent_folder(job, config) as parent:
+        jobs = {}
+        for seed in seeds:
+            settings = validate(merge(job.settings, {"seed": seed})).given()
+            jobs[seed] = replace(job, settings=settings, folder=parent.for_seed(seed))
+            RunFolder(parent.for_seed(seed)).check_unused()
+        runs: dict[int, Run] = {}
+        try:
+            for start in range(0, len(seeds), at_once):
+                wave = {seed: jobs[seed] for seed in seeds[start : start + at_once]}
+                if len(wave) > 1:
+                    _train_wave(wave, cores, runs, more=start + at_once < len(seeds))
+                else:
+                    runs[seeds[start]] = run_one(*wave.values())
+        except (PixelpgError, KeyboardInterrupt):
+            _say_what_is_left(parent, seeds, runs)
+            raise
+    return list(runs.values())
 
 
-def _say_what_is_left(parent: RunFolder, seeds: list[int], outcomes: list[Outcome]) -> None:
+def _train_wave(wave: dict[int, Job], cores: int, runs: dict[int, Run], more: bool) -> None:
+    """Add those that finish to `runs`, and then raise the first failure of the others."""
+    endings, interrupted = side_by_side(list(wave.values()), cores)
+    errors: list[BaseException] = []
+    for (seed, job), ending in zip(wave.items(), endings, strict=True):
+        try:
+            runs[seed] = conclude_job(job, [ending], interrupted)
+        except (PixelpgError, KeyboardInterrupt) as error:
+            errors.append(error)
+    if errors or (interrupted and more):
+        raise errors[0] if errors else KeyboardInterrupt
+
+
+def _say_what_is_left(parent: RunFolder, seeds: list[int], finished: Collection[int]) -> None:
     begun = [seed for seed in seeds if RunFolder(parent.for_seed(seed)).inside(CONFIG).exists()]
-    for seed, outcome in zip(seeds, outcomes, strict=False):
-        if isinstance(outcome, Run):
-            log.warning(f"seed {seed} finished.")
-        elif seed in begun:
-            resume = command_line(["pixelpg", "resume", parent.for_seed(seed)])
-            log.warning(f"seed {seed} didn't finish. Go on with: {resume}")
+    for seed in begun:
+        resume = command_line(["pixelpg", "resume", parent.for_seed(seed)])
+        state = "finished." if seed in finished else f"didn't finish. Go on with: {resume}"
+        log.warning(f"seed {seed} {state}")
     if begun and (left := ",".join(str(seed) for seed in seeds if seed not in begun)):
-        log.warning(f"to add the seeds that never began, give --seeds {left} --out {parent.path}")
+        log.warning(
+            f"to add the seeds that never began, give {flag('seeds')} {left} {flag('out')} "
+            f"{parent.path}"
+        )
 
 
 def _at_once(job: Job, config: Config, cores: int) -> int:
-    instance = not (callable(job.env) or isinstance(job.env, str | os.PathLike | None))
-    if job.hook or instance or config.env.count == 1 or config.workers > 1:
+    if job.hook or config.env.id.is_instance or config.env.count == 1 or config.workers > 1:
         return 1
     try:
-        pack(job, config.env.id)
+        pack(job)
     except InputError:  # it can't leave this process
         return 1
     fitting = psutil.virtual_memory().available // RUN_BYTES
@@ -91,7 +97,7 @@ def _at_once(job: Job, config: Config, cores: int) -> int:
 
 
 @contextlib.contextmanager
-def _parent_folder(job: Job) -> Iterator[RunFolder]:
+def _parent_folder(job: Job, config: Config) -> Iterator[RunFolder]:
     """One that has runs of other seeds may take more."""
     if job.folder:
         parent = RunFolder(job.folder)
@@ -99,8 +105,7 @@ def _parent_folder(job: Job) -> Iterator[RunFolder]:
             parent.check_unused()
         yield parent
         return
-    named = {} if job.env is None else {"env": {"id": name_of(job.env)}}
-    parent = RunFolder.fresh(validate(merge(job.settings, named)))
+    parent = RunFolder.fresh(config.env.id, config.algo or DEFAULT_ALGO)
     try:
         yield parent
     finally:

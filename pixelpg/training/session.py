@@ -1,132 +1,144 @@
 """One worker's part in a run, from opening it to its last checkpoint."""
 
 import contextlib
-import functools
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
-from pixelpg.backend.device import computing
 from pixelpg.backend.ranks import Ranks
-from pixelpg.backend.runtime import cores_for, make_runtime
-from pixelpg.config.reading import merge
-from pixelpg.envs.probe import check_fit
-from pixelpg.errors import log
-from pixelpg.storage.baselines import read_baseline
-from pixelpg.storage.own_runs import claim_run, remember
-from pixelpg.storage.policies import SavedPolicy
-from pixelpg.storage.runs import RunFolder
-from pixelpg.training.build import new_policies
+from pixelpg.backend.runtime import computing
+from pixelpg.config.layers import merge
+from pixelpg.errors import flag, log
+from pixelpg.planning.networks import starting_policies
+from pixelpg.planning.plan import Plan, make_plan
+from pixelpg.planning.recipe import describe_random_play, describe_recipe
+from pixelpg.progress import Display
+from pixelpg.specs import State
+from pixelpg.storage.runs import RunFolder, save_baseline
+from pixelpg.storage.trust import claim_run
+from pixelpg.training.checkpoints import RunWriter, reopen
 from pixelpg.training.collector import open_collector
-from pixelpg.training.conclusion import conclude, describe_start, keep_random_play
-from pixelpg.training.demos import imitate_first, keep_rehearsing, open_demos
-from pixelpg.training.hook_calls import consult
-from pixelpg.training.job import Interrupted, Job, Run
-from pixelpg.training.launch.signals import stop_requests
-from pixelpg.training.plan import Plan, has_pictures, make_plan
-from pixelpg.training.progress import Display
-from pixelpg.training.resuming import reopen
-from pixelpg.training.run_writer import RunWriter
-from pixelpg.training.trainer import Trainer
+from pixelpg.training.diagnosis import conclude
+from pixelpg.training.hooks import AfterUpdate, consult
+from pixelpg.training.imitation import imitate_first, keep_imitating, open_demos
+from pixelpg.training.job import Interrupted, Job, Run, stop_requests
+from pixelpg.training.trainer import Trainer, make_runtime
 
 
 def run_job(job: Job, ranks: Ranks) -> Run:
-    started = time.monotonic()
+    started, shown = time.monotonic(), job.progress and ranks.leads
     with contextlib.ExitStack() as stack:
         stack.enter_context(ranks.joined())
-        folder = RunFolder(job.folder) if job.folder else None
-        if job.resume:
-            plan, state, own = reopen(job, ranks, stack)
-            plan.baseline = ranks.broadcast(folder and read_baseline(folder))
-        else:
-            if folder and ranks.leads:
-                folder.check_unused()
-            workers = {"workers": ranks.size}
-            plan = make_plan(merge(job.settings, workers), job.env, job.algo, ranks.broadcast)
-            state, own = None, None
-        saved = SavedPolicy.from_state(state, job.trust, own) if state else None
-        shown = job.progress and ranks.leads
-        trainer = _build(plan, saved, state["step"] if state else None, shown, ranks, stack)
-        exact = trainer.load_state_dict(state) if state else None
+        plan, checkpoint = (
+            reopen(job, ranks, stack) if job.trust else (_plan_anew(job, ranks), None)
+        )
+        trainer = _open_trainer(plan, checkpoint, ranks, shown, stack)
+        exact = trainer.load_state_dict(checkpoint) if checkpoint else None
         ranks.configure(trainer.runtime.device, plan.config.env.timeout)
-        folder = folder or ranks.broadcast(RunFolder.fresh(plan.config) if ranks.leads else None)
         stop_asked = stack.enter_context(stop_requests(announce=ranks.leads))
-        if ranks.leads and not job.resume:
-            stack.enter_context(folder.locked())
-            folder.check_unused()
-            keep_random_play(plan, folder)
-        writer = stack.enter_context(contextlib.closing(RunWriter(folder, trainer, state, started)))
-        del state  # it may hold a copy of the replay
-        if ranks.leads and (own is None or own.trained_here):  # --trust is for one command alone
+        folder = _take_folder(job, plan, ranks, stack)
+        writer = RunWriter(folder, trainer, checkpoint, started)
+        stack.callback(writer.close)
+        del checkpoint  # it may hold a copy of the replay
+        # Trust that was granted for one command doesn't make a stranger's run the user's own.
+        if ranks.leads and (job.trust is None or job.trust.trained_here):
             claim_run(folder, plan.config, trainer.encoders)
-            remember(folder.path, job.objects())
+            job.remember_code(folder.path)
         writer.save()
 
         display = stack.enter_context(Display(trainer.stats.step, plan.config.steps, shown))
         display.say(_introduce(trainer, folder, exact))
         for note in plan.notes if ranks.leads else ():
             log.warning(note)
-        stopped = False  # by the hook
         try:
-            for line in trainer.updates(stop_asked):
-                writer.after_update(line)
-                stopped = job.hook is not None and consult(job.hook, trainer, line)
-                display.update(line, trainer.finished or stopped)
-                if stopped:
-                    break
-            writer.save()
+            complete = _train(trainer, writer, display, job.hook, stop_asked)
         except Exception:
             display.say(f"{folder.path} can be resumed from step {writer.saved_step:,}.")
             raise
-        stats = trainer.stats
-        run = Run(folder.path, stats.step, stats.score, writer.seconds, dict(trainer.seconds))
+        spent = trainer.collector.seconds | {"update": trainer.update_seconds}
+        run = Run(folder.path, trainer.stats.step, trainer.stats.score, writer.seconds, spent)
         if ranks.leads:
-            random_score, diagnosis = conclude(trainer, folder)
-            run = replace(run, random_score=random_score, diagnosis=diagnosis)
-    if not (trainer.finished or stopped):
+            random_score = plan.baseline.score if plan.baseline else None
+            run = replace(run, random_score=random_score, diagnosis=conclude(trainer, folder))
+    if not complete:
         raise Interrupted(run)
     return run
 
 
-def _build(
-    plan: Plan,
-    saved: SavedPolicy | None,
-    step: int | None,
-    shown: bool,
-    ranks: Ranks,
-    stack: contextlib.ExitStack,
+def _train(
+    trainer: Trainer,
+    writer: RunWriter,
+    display: Display,
+    hook: AfterUpdate | None,
+    stop_asked: Callable[[], bool],
+) -> bool:
+    """The training loop. Returns False if it was interrupted."""
+    stopped_by_hook = False
+    while not (trainer.finished or trainer.stopping or stopped_by_hook):
+        line = trainer.update(trainer.stats.step / trainer.plan.config.steps, stop_asked)
+        writer.after_update(line)
+        stopped_by_hook = hook is not None and consult(hook, trainer, line)
+        display.update(line, last=trainer.finished or stopped_by_hook)
+    writer.save()
+    return trainer.finished or stopped_by_hook
+
+
+def _plan_anew(job: Job, ranks: Ranks) -> Plan:
+    if job.folder and ranks.leads:
+        RunFolder(job.folder).check_unused()
+    return make_plan(merge(job.settings, {"workers": ranks.size}), job.starts, ranks)
+
+
+def _open_trainer(
+    plan: Plan, checkpoint: State | None, ranks: Ranks, shown: bool, stack: contextlib.ExitStack
 ) -> Trainer:
-    config = plan.config
-    runtime, cores = make_runtime(config, ranks, config.env.count), cores_for(config, ranks)
-    stack.enter_context(computing(runtime.device, cores if has_pictures(plan.layout) else 1))
-    if saved:
-        check_fit(saved.layout, plan.env_info, plan.factory)
-        plan.layout, policies = saved.layout, saved.policies
-    else:
-        policies = new_policies(plan)
-    demos = open_demos(plan, policies, step, stack)
-    if not saved:
+    runtime = make_runtime(plan, ranks, plan.config.env.count)
+    stack.enter_context(computing(runtime.device, runtime.threads))
+    policies = starting_policies(plan, checkpoint)
+    demos = open_demos(plan, policies, checkpoint["step"] if checkpoint else None, stack)
+    if not checkpoint:
         if demos:
             imitate_first(plan, policies, demos, runtime, shown)
         for policy in policies.values():  # another CPU may round the initialisation differently
             policy.load_state_dict(ranks.broadcast(policy.state_dict()))
-    trainer = Trainer(plan, policies, runtime, functools.partial(open_collector, cores=cores))
-    stack.callback(trainer.close)
+    trainer = Trainer(plan, policies, runtime, open_collector)
+    stack.callback(trainer.collector.close)
     if demos:
-        keep_rehearsing(trainer, demos)
+        keep_imitating(trainer, demos)
     return trainer
 
 
+def _take_folder(job: Job, plan: Plan, ranks: Ranks, stack: contextlib.ExitStack) -> RunFolder:
+    """A run that resumes holds its folder already."""
+    if job.folder:
+        folder = RunFolder(job.folder)
+    else:
+        names = plan.config.env.id, plan.config.algo
+        folder = ranks.broadcast(RunFolder.fresh(*names) if ranks.leads else None)
+    if ranks.leads and job.trust is None:
+        stack.enter_context(folder.locked())
+        folder.check_unused()
+        if plan.baseline:
+            save_baseline(folder, plan.baseline)
+    return folder
+
+
 def _introduce(trainer: Trainer, folder: RunFolder, exact: bool | None) -> str:
-    config, step = trainer.plan.config, trainer.stats.step
+    plan, config, step = trainer.plan, trainer.plan.config, trainer.stats.step
     if not config.steps and exact is None:
         return "It has only imitated, so it has no score until it is evaluated."
     if trainer.finished:
-        return f"{folder.path} has finished, at step {step:,}. To train on, give more --steps."
+        return (
+            f"{folder.path} has finished, at step {step:,}. To train on, give more {flag('steps')}."
+        )
     if exact is not None:
         kind = "exactly where it stopped" if exact else "with all it learned, in new episodes"
         return f"Resuming {folder.path} at step {step:,} of {config.steps:,}, {kind}."
+    assert plan.trial.played
     workers = f", {config.workers} workers" if config.workers > 1 else ""
     return (
         f"Training {config.algo} on {config.env.id} for {config.steps:,} steps "
-        f"({trainer.runtime.device}{workers}) in {folder.path}\n{describe_start(trainer.plan)}"
+        f"({trainer.runtime.device}{workers}) in {folder.path}\n"
+        f"Recipe: {describe_recipe(config, plan.recipe, plan.specs)}.\n"
+        f"Random play's score: {describe_random_play(plan.trial.played)}."
     )

@@ -1,22 +1,29 @@
-"""The training loop. Its caller logs, evaluates and saves between updates."""
+"""One update: collect, learn and count. Its caller logs, evaluates and saves between updates."""
 
+import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from statistics import fmean
 from typing import Any
 
-from pixelpg.backend.runtime import Runtime
+from pixelpg.backend.ranks import Ranks
+from pixelpg.backend.runtime import Runtime, Streams, keep_freed_memory, pick_device
+from pixelpg.config.settings import EnvSettings
+from pixelpg.envs.batch import Episode
 from pixelpg.errors import InputError, RunError, log
-from pixelpg.learning.batches import Rollout
+from pixelpg.learning.buffers import Rollout
+from pixelpg.learning.learner import TeamLearner
+from pixelpg.learning.optimiser import in_fractions
 from pixelpg.nets.policy import Policy
+from pixelpg.planning.plan import Plan
+from pixelpg.specs import State
 from pixelpg.storage.archive import join_tree, split_tree
 from pixelpg.storage.policies import SavedPolicy
-from pixelpg.training.collector import ExperienceSource, open_collector
-from pixelpg.training.episode_stats import EpisodeStats
-from pixelpg.training.plan import Plan
-from pixelpg.training.team_learner import TeamLearner
-from pixelpg.types import Episode, State
+from pixelpg.training.collector import Collects
 
-MakeCollector = Callable[[Plan, dict[str, Policy], Runtime], ExperienceSource]
+WINDOW = 20  # episodes in the training score
+SHAPED = "shaped_score"
 
 
 class Trainer:
@@ -25,18 +32,43 @@ class Trainer:
         plan: Plan,
         policies: dict[str, Policy],
         runtime: Runtime,
-        make_collector: MakeCollector = open_collector,
+        make_collector: Callable[[Plan, dict[str, Policy], Runtime], Collects],
     ) -> None:
-        self.plan, self.runtime = plan, runtime
+        config = plan.config
+        self.plan, self.specs, self.runtime = plan, plan.specs, runtime
         self.policies = {name: policy.to(runtime.device) for name, policy in policies.items()}
-        self.team_learners = {
-            name: TeamLearner(name, policy, plan, runtime) for name, policy in self.policies.items()
-        }
-        self.stats = EpisodeStats(plan.layout.multi_agent, plan.config.env)
-        self.seconds = {"environment": 0.0, "acting": 0.0, "update": 0.0}
+        self.team_learners = {}
+        for name, policy in self.policies.items():
+            learner = None if config.team(name).frozen else plan.learner
+            settings = in_fractions(config.for_team(name), config.steps)
+            self.team_learners[name] = TeamLearner(policy, learner, settings, runtime)
+        self.stats = EpisodeStats(plan.specs.multi_agent, config.env)
+        self.update_seconds = 0.0
         self.stopping = self._cap_noticed = False
-        self.collector = make_collector(plan, self.policies, runtime)
-        self.close = self.collector.close
+        self.collector: Any = make_collector(plan, self.policies, runtime)
+
+    def update(self, progress: float, asked_to_stop: Callable[[], bool] = bool) -> dict[str, Any]:
+        """Collect a rollout, learn from it, and return its line of the log."""
+        rollouts, episodes, steps = self.collector.collect()
+        start, before, ranks = time.perf_counter(), self.stats.step, self.runtime.ranks
+        ranks.meet()
+        metrics = {
+            name: team.learn(rollouts[name], progress) for name, team in self.team_learners.items()
+        }
+        # Every worker hears from every other, so that all of them count alike and stop together.
+        masked = [name for name, rollout in rollouts.items() if self._newly_masked(name, rollout)]
+        news = ranks.gather((steps, episodes, masked, asked_to_stop()))
+        all_steps, all_episodes, all_masked, stops = zip(*news, strict=True)
+        episodes = list(itertools.chain(*all_episodes))
+        self.stopping = any(stops)
+        self.note_masks(itertools.chain(*all_masked))
+        self._notice_cap(episodes)
+        line = self.stats.add(sum(all_steps), episodes, metrics)
+        for team in self.team_learners.values():
+            team.update_average(before, self.stats.step)
+        self.runtime.streams.begin(self.stats.updates)
+        self.update_seconds += time.perf_counter() - start
+        return line
 
     @property
     def finished(self) -> bool:
@@ -45,49 +77,17 @@ class Trainer:
 
     @property
     def encoders(self) -> list[str]:
-        return [policy.design.model.encoder for policy in self.policies.values()]
+        return [policy.spec.model.encoder for policy in self.policies.values()]
 
-    def updates(self, asked_to_stop: Callable[[], bool] = bool) -> Iterator[dict[str, Any]]:
-        """Yield a line of the log after each update. All workers stop at the same one."""
-        while not (self.finished or self.stopping):
-            yield self.update(self.stats.step / self.plan.config.steps, asked_to_stop)
-
-    def update(self, progress: float, asked_to_stop: Callable[[], bool] = bool) -> dict[str, Any]:
-        """Collect a rollout, learn from it, and return its line of the log."""
-        experience = self.collector.collect()
-        start, before, ranks = time.perf_counter(), self.stats.step, self.runtime.ranks
-        ranks.meet()
-        metrics = {
-            name: team.learn(experience.rollouts[name], progress)
-            for name, team in self.team_learners.items()
-        }
-        masked = [name for name, each in experience.rollouts.items() if self._masks(name, each)]
-        news = ranks.gather((experience.steps, experience.episodes, masked, asked_to_stop()))
-        episodes = [episode for _, finished, *_ in news for episode in finished]
-        self.note_masks([name for _, _, names, _ in news for name in names])
-        self.stopping = any(stop for *_, stop in news)
-        self._notice_cap(episodes)
-        line = self.stats.add(sum(steps for steps, *_ in news), episodes, metrics)
-        for team in self.team_learners.values():
-            team.publish(before, self.stats.step)
-        self.runtime.streams.begin(self.stats.updates)
-        self.seconds["environment"] += experience.env_seconds
-        self.seconds["acting"] += experience.act_seconds
-        self.seconds["update"] += time.perf_counter() - start
-        return line
-
-    def note_masks(self, names: list[str]) -> None:
-        """A game may give its first mask long after the trial that made the layout."""
+    def note_masks(self, names: Iterable[str]) -> None:
+        """A game may give its first mask long after the trial."""
         for name in names:
-            layout = self.plan.layout
-            team = layout.teams[name].model_copy(update={"masked": True})
-            self.plan.layout = layout.model_copy(update={"teams": layout.teams | {name: team}})
+            team = self.specs.teams[name].model_copy(update={"masked": True})
+            self.specs = self.specs.model_copy(update={"teams": self.specs.teams | {name: team}})
 
     def saved_policy(self) -> SavedPolicy:
-        policies = {
-            name: team_learner.published for name, team_learner in self.team_learners.items()
-        }
-        return SavedPolicy(self.plan.layout, self.plan.config.env, policies, self.stats.step)
+        policies = {name: team.ema_policy for name, team in self.team_learners.items()}
+        return SavedPolicy(self.specs, self.plan.config.env, policies, self.stats.step)
 
     def state_dict(self) -> State:
         """Every worker must call this. The leader's result is the whole checkpoint."""
@@ -111,8 +111,8 @@ class Trainer:
         local = workers[ranks.rank % len(workers)]
         try:
             for name, team in self.team_learners.items():
-                # Making a learner may have reset what it schedules, such as DQN's epsilon.
-                for policy in (team.policy, team.published):
+                # Making a learner may have reset what it schedules, such as epsilon.
+                for policy in (team.policy, team.ema_policy):
                     policy.load_state_dict(state["teams"][name]["weights"])
                 team.load_state_dict(state["learners"][name], local["teams"][name])
             same = len(workers) == ranks.size and self.collector.load_state_dict(local["collector"])
@@ -125,9 +125,9 @@ class Trainer:
             ) from None
         return all(ranks.gather(same))
 
-    def _masks(self, name: str, rollout: Rollout) -> bool:
+    def _newly_masked(self, name: str, rollout: Rollout) -> bool:
         """Whether this is the first rollout in which an option was ruled out."""
-        team = self.plan.layout.teams[name]
+        team = self.specs.teams[name]
         if team.masked or not team.actions.choices:
             return False
         legal = rollout.inputs.mask.sum((2, 3))
@@ -139,3 +139,72 @@ class Trainer:
         if cut and not self._cap_noticed and self.runtime.ranks.leads:
             log.warning(f"episodes are being cut at {cap:,} steps; env.max_steps changes that.")
             self._cap_noticed = True
+
+
+def make_runtime(plan: Plan, ranks: Ranks, env_count: int) -> Runtime:
+    config = plan.config
+    device, streams = pick_device(config.device, ranks.local_rank), Streams(config.seed, ranks.rank)
+    keep_freed_memory()
+    threads = plan.cores if plan.specs.pictures else 1  # small networks are slower on several
+    graphs, precision = config.gpu.graphs, config.gpu.precision
+    return Runtime(device, streams, ranks, graphs, precision, env_count, threads)
+
+
+class EpisodeStats:
+    """Counts steps and episodes, and makes each update's line of the log."""
+
+    def __init__(self, multi_agent: bool, env: EnvSettings) -> None:
+        self._multi_agent = multi_agent
+        # Like the score, these are in every line, so that a hook can count on them.
+        self._expected = [SHAPED] if env.wrappers else []
+        self._expected += [f"info/{key}" for key in env.info]
+        self._numbers: dict[str, deque[float]] = {}
+        self.step = self.updates = self.episodes = 0
+        self.recent: deque[tuple[float, dict[str, float]]] = deque(maxlen=WINDOW)
+
+    @property
+    def score(self) -> float | None:
+        return fmean(score for score, _ in self.recent) if self.recent else None
+
+    def reached(self, goal: float | None) -> bool:
+        return (
+            goal is not None and len(self.recent) == WINDOW and (self.score or 0.0) >= goal - 1e-9
+        )
+
+    def add(
+        self, steps: int, episodes: list[Episode], metrics: dict[str, dict[str, float]]
+    ) -> dict[str, Any]:
+        self.step += steps
+        self.updates += 1
+        self.episodes += len(episodes)
+        self.recent.extend((episode.score, episode.team_scores) for episode in episodes)
+        line = {"step": self.step, "seconds": 0.0, "score": self.score, "episodes": self.episodes}
+        for name, value in (pair for episode in episodes for pair in _numbers(episode)):
+            self._numbers.setdefault(name, deque(maxlen=WINDOW)).append(value)
+        line |= dict.fromkeys(self._expected)
+        line |= {name: fmean(values) for name, values in self._numbers.items()}
+        if episodes:
+            line["episode_return"] = fmean(episode.score for episode in episodes)
+            line["episode_length"] = fmean(episode.length for episode in episodes)
+        for team, values in metrics.items():
+            prefix = f"{team}/" if self._multi_agent else ""
+            if self._multi_agent:
+                scores = [by_team[team] for _, by_team in self.recent]
+                line[f"{team}/score"] = fmean(scores) if scores else None
+            line |= {prefix + name: value for name, value in values.items()}
+        return line
+
+    def state_dict(self) -> State:
+        state = {"counts": [self.step, self.updates, self.episodes], "recent": list(self.recent)}
+        return state | {"numbers": [(name, list(each)) for name, each in self._numbers.items()]}
+
+    def load_state_dict(self, state: State) -> None:
+        self.step, self.updates, self.episodes = state["counts"]
+        self.recent.extend(state["recent"])
+        self._numbers = {name: deque(each, WINDOW) for name, each in state["numbers"]}
+
+
+def _numbers(episode: Episode) -> Iterator[tuple[str, float]]:
+    if episode.shaped is not None:
+        yield SHAPED, episode.shaped
+    yield from ((f"info/{key}", value) for key, value in episode.info.items())

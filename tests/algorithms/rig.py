@@ -7,10 +7,8 @@ from gymnasium import spaces
 
 from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.backend.trees import tree_map
-from pixelpg.config.resolving import user_layer
-from pixelpg.training.build import new_policies
-from pixelpg.training.plan import make_plan
-from pixelpg.training.trainer import Trainer
+from pixelpg.config.layers import expand, merge
+from tests.plans import plan_for, trainer_for
 
 # Spelled out, so that tuning the recipes changes no test.
 SMALL = {
@@ -36,9 +34,9 @@ SMALL = {
 
 class Rig:
     def __init__(self, env, algo="ppo", settings=None):
-        plan = make_plan(user_layer(None, SMALL, {"algo": algo, **(settings or {})}), env)
+        plan = plan_for(merge(SMALL, expand({"algo": algo, **(settings or {})})), env)
         runtime = Runtime(torch.device("cpu"), Streams(0), env_count=plan.config.env.count)
-        self.trainer = Trainer(plan, new_policies(plan), runtime)
+        self.trainer = trainer_for(plan, runtime)
         self._team, team_learner = next(iter(self.trainer.team_learners.items()))
         self.policy, self.learner, self.learn = (
             team_learner.policy,
@@ -47,7 +45,7 @@ class Rig:
         )
 
     def collect_all(self):
-        rollouts = self.trainer.collector.collect().rollouts
+        rollouts = self.trainer.collector.collect()[0]
         return {name: tree_map(torch.clone, rollout) for name, rollout in rollouts.items()}
 
     def collect(self):
@@ -119,6 +117,6 @@ class Script(gym.Env):
 
 
 def scripts(*rewards):
-    """Makes a `Script` for each list in turn. The probe and random play take one each first."""
-    waiting = [rewards[0], rewards[0], *rewards]
+    """Makes a `Script` for each list in turn. The trial takes one first."""
+    waiting = [rewards[0], *rewards]
     return lambda: Script(waiting.pop(0))

@@ -1,6 +1,6 @@
 """PPO and A2C."""
 
-import math
+import copy
 from functools import partial
 
 import pytest
@@ -44,13 +44,19 @@ def test_advantages_are_standardised_and_finite_on_one_sample(algo):
 
 
 @pytest.mark.parametrize("algo", ["ppo", "a2c"])
-def test_the_loss_weighs_all_three_terms(algo):
-    settings = {"learn.policy_weight": 2, "learn.value_weight": 3, "learn.entropy": [0.5, 0.3]}
-    rig = Rig(Noise, algo, RAW | settings)
-    metrics = rig.learn(rig.collect(), progress=0.5)
-    assert metrics["entropy"] == pytest.approx(math.log(3), abs=0.01)
-    terms = 2 * metrics["policy_loss"] + 3 * metrics["value_loss"] - 0.4 * metrics["entropy"]
-    assert metrics["loss"] == pytest.approx(terms, abs=1e-4)
+@pytest.mark.parametrize(
+    ("term", "heads"),
+    [("policy_weight", {"action"}), ("value_weight", {"value"}), ("entropy", {"action"})],
+)
+def test_each_weight_alone_trains_its_own_head(algo, term, heads):
+    off = {f"learn.{key}": 0 for key in ("policy_weight", "value_weight", "entropy")}
+    rig = Rig(Noise, algo, RAW | off | {f"learn.{term}": 1}).scramble()
+    before, rollout = copy.deepcopy(rig.policy.state_dict()), rig.collect()
+    entropy = rig.learn(rollout, progress=0)["entropy"]
+    after = rig.policy.state_dict()
+    moved = {key for key in before if "_head." in key and not before[key].equal(after[key])}
+    assert {key.partition("_")[0] for key in moved} == heads
+    assert term != "entropy" or rig.learn(rollout, progress=0)["entropy"] > entropy
 
 
 def test_one_multiplier_anneals_the_rate_and_the_clip_range():

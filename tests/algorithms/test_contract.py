@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from pixelpg.backend.trees import tree_map
 from tests.algorithms.rig import Noise, Rig, Script
+from tests.plans import updates
 
 ACTIONS = {
     "discrete": (spaces.Discrete(3), False),
@@ -88,6 +89,6 @@ def test_a_time_limit_does_not_end_the_return(algo, time_limit, expected):
 @pytest.mark.parametrize("algo", ["ppo", "a2c", "reinforce", "dqn"])
 def test_the_glossary_explains_every_metric(algo):
     glossary = (Path(__file__).parents[2] / "docs/algorithms.md").read_text().split("## Metrics")[1]
-    line = next(Rig(Noise, algo, {"reinforce.baseline": True}).trainer.updates())
+    line = next(updates(Rig(Noise, algo, {"reinforce.baseline": True}).trainer))
     assert "loss" in line
     assert [name for name in line if f"`{name}`" not in glossary] == []

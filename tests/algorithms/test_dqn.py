@@ -122,7 +122,7 @@ def test_a_run_resumes_with_more_environments_and_its_own_head(tmp_path, caplog)
     pixelpg.resume(tmp_path, steps=200, env=Noise, progress=False)
     assert "loss" in run.read_metrics()[before]  # the replay was kept, so there is no new warm-up
     after = run.read_config()
-    assert (after.env.count, after.dqn.dueling) == (3, True) and "dqn.dueling" in caplog.text
+    assert (after.env.count, after.dqn["dueling"]) == (3, True) and "dqn.dueling" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,10 @@
 import pytest
 
 from pixelpg.backend.ranks import Ranks
-from pixelpg.backend.runtime import Runtime, make_runtime
-from pixelpg.config.reading import expand
-from pixelpg.training.build import new_policies
-from pixelpg.training.plan import make_plan
-from pixelpg.training.trainer import Trainer
+from pixelpg.backend.runtime import Runtime
+from pixelpg.config.layers import expand
+from pixelpg.training.trainer import make_runtime
+from tests.plans import plan_for, trainer_for
 
 SMALL = {
     "steps": 1000,
@@ -44,11 +43,11 @@ def make_trainer():
     made = []
 
     def make(settings, device="cpu", runtime=Runtime):
-        plan = make_plan(expand(SMALL | settings | {"device": device}))
-        where = runtime(**vars(make_runtime(plan.config, Ranks(), plan.config.env.count)))
-        made.append(Trainer(plan, new_policies(plan), where))
+        plan = plan_for(expand(SMALL | settings | {"device": device}))
+        where = runtime(**vars(make_runtime(plan, Ranks(), plan.config.env.count)))
+        made.append(trainer_for(plan, where))
         return made[-1]
 
     yield make
     for trainer in made:
-        trainer.close()
+        trainer.collector.close()

@@ -9,7 +9,8 @@ import torch
 
 import pixelpg
 from pixelpg.backend.graphs import Graphed
-from pixelpg.training.team_learner import TeamLearner
+from pixelpg.learning.learner import TeamLearner
+from tests.plans import updates
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -17,7 +18,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 def test_graphs_match_eager_while_schedules_change(make_trainer, variant, caplog):
     def log_of(graphs):
         trainer = make_trainer(variant | {"gpu.graphs": graphs}, "cuda")
-        return list(itertools.islice(trainer.updates(), 3))
+        return list(itertools.islice(updates(trainer), 3))
 
     with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
         for eager, graphed in zip(log_of(False), log_of(True), strict=True):
@@ -27,13 +28,13 @@ def test_graphs_match_eager_while_schedules_change(make_trainer, variant, caplog
 
 
 def test_the_first_update_matches_the_cpu(make_trainer):
-    on_cpu, on_gpu = (next(make_trainer({"algo": "a2c"}, d).updates()) for d in ("cpu", "cuda"))
+    on_cpu, on_gpu = (next(updates(make_trainer({"algo": "a2c"}, d))) for d in ("cpu", "cuda"))
     assert on_gpu == pytest.approx(on_cpu, rel=1e-2, abs=1e-4)
 
 
 def test_one_wait_for_each_acting_step_and_none_in_gradient_steps(make_trainer):
     trainer = make_trainer({"algo": "ppo"}, "cuda")
-    next(trainer.updates())
+    next(updates(trainer))
 
     def waits(work):
         torch.cuda.set_sync_debug_mode("warn")
@@ -45,10 +46,10 @@ def test_one_wait_for_each_acting_step_and_none_in_gradient_steps(make_trainer):
             torch.cuda.set_sync_debug_mode("default")
         return result, sum("called a synchronizing" in str(w.message) for w in caught)
 
-    experience, count = waits(trainer.collector.collect)
-    assert count == len(experience.rollouts["agent"].live)
+    (rollouts, *_), count = waits(trainer.collector.collect)
+    assert count == len(rollouts["agent"].live)
     learner = trainer.team_learners["agent"].learner
-    assert waits(lambda: learner.update(experience.rollouts["agent"], 0.5))[1] == 0
+    assert waits(lambda: learner.update(rollouts["agent"], 0.5))[1] == 0
 
 
 def test_a_function_that_cannot_be_captured_falls_back(caplog):

@@ -8,13 +8,12 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from pixelpg.backend import graphs
-from pixelpg.backend.device import pick_device
-from pixelpg.backend.runtime import Runtime, Streams
+from pixelpg.backend.runtime import Runtime, Streams, pick_device
 from pixelpg.backend.trees import leaves
 from pixelpg.errors import InputError
-from pixelpg.nets.policy import make_policy
-from pixelpg.nets.precision import settle_precision
-from pixelpg.training.rollout_writer import acting_function, blank_rollout
+from pixelpg.learning.buffers import acting_function, blank_rollout
+from pixelpg.nets.policy import make_policy, settle_precision
+from tests.plans import updates
 
 
 class Tracing(Runtime):
@@ -39,7 +38,7 @@ class Tracing(Runtime):
 @pytest.mark.filterwarnings("ignore")
 def test_traced_functions_match_eager_while_schedules_change(make_trainer, variant):
     eager, traced = (make_trainer(variant, runtime=kind) for kind in (Runtime, Tracing))
-    for expected, got in itertools.islice(zip(eager.updates(), traced.updates(), strict=True), 3):
+    for expected, got in itertools.islice(zip(updates(eager), updates(traced), strict=True), 3):
         assert got.pop("score") == pytest.approx(expected.pop("score"))
         assert got == pytest.approx(expected, rel=1e-3, abs=1e-5)
 
@@ -65,7 +64,7 @@ def test_the_update_reads_no_value_on_the_meta_device(make_trainer, variant, mon
 
 def test_acting_mixes_no_devices(make_trainer, variant):
     real = make_trainer(variant).policies["agent"]
-    policy = make_policy(real.team, real.design)
+    policy = make_policy(real.team, real.spec)
     with FakeTensorMode():
         for module in policy.modules():
             for tensors in (module._parameters, module._buffers):
@@ -93,7 +92,7 @@ def test_a_graph_that_disagrees_is_dropped_and_its_trials_are_undone(monkeypatch
 
 def test_a_precision_that_fails_is_turned_off(make_trainer, monkeypatch, caplog):
     trainer = make_trainer({})
-    policy, seen = trainer.policies["agent"], trainer.collector.collect().rollouts["agent"].inputs
+    policy, seen = trainer.policies["agent"], trainer.collector.collect()[0]["agent"].inputs
     settle_precision(policy, seen, "bf16")
     assert policy.actor.half_precision
     monkeypatch.setattr(torch, "autocast", None)
@@ -114,5 +113,5 @@ def test_a_card_that_torch_lists_but_cannot_use_is_passed_over_or_refused(monkey
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch, "ones", no_kernel)
     assert pick_device("auto").type == "cpu" and "no kernel image" in caplog.text
-    with pytest.raises(InputError, match=r"no kernel image.*--device cpu"):
+    with pytest.raises(InputError, match=r"no kernel image.*device=.cpu"):
         pick_device("cuda")

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from PIL import Image
 
 import pixelpg
-from pixelpg.recording.preview import montage
+from pixelpg.planning.check import montage
 from tests.envs import awkward_envs
 from tests.envs.moving_games import Drift
 from tests.envs.tasks import Cue

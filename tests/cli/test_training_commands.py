@@ -8,7 +8,7 @@ import sys
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from pixelpg.training.progress import Display
+from pixelpg.progress import Display
 from tests.training.fragile import PIXELPG, TINY_FLAGS, last_line
 from tools.checks.fault_run import differences
 
@@ -39,7 +39,7 @@ def empty_folder(tmp_path, monkeypatch):
         ("train --seeds 0,1 --seed 2", "Leave one out"),
         ("train --from missing", "there is no run or policy at missing"),
         ("train --on-update missing.py:hook", "there is no file"),
-        ("train Pendulum-v1 --algo dqn", "Use ppo, a2c or reinforce"),
+        ("train Pendulum-v1 --algo dqn", "Use one of ppo, reinforce, a2c"),
         ("train --steps 1M", "such as 500000"),
         ("train --steps 0", "steps should be 1 or more"),
         ("train --seed one", "--seed"),

@@ -1,7 +1,11 @@
-from pixelpg.algorithms import find_learner
-from pixelpg.config import resolving
+from pixelpg.algorithms import DEFAULT_ALGO, find_learner, learner_tables
+from pixelpg.config.layers import Recipe, default_layer, merge, validate
+from pixelpg.storage.migrations import upgrade_config
 
 
 def resolve(user, kind):
-    learner = find_learner(resolving.validate(user).algo)
-    return resolving.resolve(user, resolving.Recipe(kind), learner)
+    user = upgrade_config(user)
+    learner = find_learner(user.get("algo", DEFAULT_ALGO).lower())
+    tables = learner_tables(learner)
+    defaults = default_layer(validate(user, tables), Recipe(kind), learner.defaults)
+    return validate(merge({"algo": DEFAULT_ALGO}, defaults, user), tables)

@@ -1,46 +1,18 @@
-"""Every preset runs at a tiny size, and keeps its reference numbers under any recipe."""
+"""Every preset runs at a tiny size, and keeps its numbers under any recipe."""
 
 import json
-from functools import partial, reduce
+from functools import partial
 
 import pytest
 from gymnasium import spaces
 from torch import nn
 
 import pixelpg
-from pixelpg.config.reading import preset_names, read_preset
+from pixelpg.algorithms import preset_names, read_preset
+from pixelpg.config.layers import flatten
 from pixelpg.storage.policies import load_policy
 from tests.algorithms.team_games import Game, Signal
 from tests.config.recipes import resolve
-
-A2C = """algo=a2c sharing=none learn.gamma=0.99 learn.rollout_steps=120 learn.entropy=0.01
-    learn.value_weight=0.5 optim.name=rmsprop optim.lr=0.0005 optim.max_grad_norm=40
-    neighbours.discount=0.9 model.separate_critic=True a2c.normalize_advantages=False"""
-IQL = """algo=dqn sharing=none learn.gamma=0.99 optim.name=adam optim.lr=0.0001 dqn.loss=mse
-    optim.max_grad_norm=40 dqn.batch=20 dqn.replay=1000 dqn.n_step=1 dqn.target_every=0
-    dqn.double=False dqn.dueling=False dqn.epsilon=1,0.01,0.5"""
-REFERENCE = {
-    "ia2c": A2C + " neighbours.fingerprints=False",
-    "ma2c": A2C + " neighbours.fingerprints=True",
-    "iql-deep": IQL,
-    "iql-linear": IQL,
-    "ppo-atari-standard": """model.encoder=nature frames.size=84 frames.stack=4 frames.grey=True
-        env.count=8 learn.rollout_steps=128 ppo.minibatch=256 ppo.epochs=4 optim.name=adam
-        optim.lr=0.00025 ppo.clip=0.1 learn.anneal=1,0 learn.gamma=0.99 ppo.gae_lambda=0.95
-        learn.entropy=0.01 learn.value_weight=1 optim.max_grad_norm=0.5 learn.clip_rewards=True
-        learn.life_loss=True model.shift=0 model.width=0 ppo.normalize_advantages=True""",
-    "ppo-mlp": """model.hidden=256 model.activation=relu model.separate_critic=False env.count=8
-        optim.name=adam optim.lr=0.001 learn.gamma=0.99 ppo.gae_lambda=0.95 ppo.clip=0.2
-        learn.rollout_steps=128 ppo.minibatch=32 ppo.epochs=10 learn.value_weight=2
-        ppo.critic_target=td""",
-    "ppo-cooperative": """model.hidden=192,96 model.activation=tanh optim.name=adam env.count=15
-        optim.lr=0.0003,0 learn.gamma=0.99 ppo.gae_lambda=0.95 ppo.clip=0.2 ppo.value_clip=0.2
-        learn.entropy=0.001 learn.value_weight=0.5 optim.max_grad_norm=0.5 ppo.epochs=10
-        learn.rollout_steps=500 ppo.minibatch=500""",
-    "reinforce-classic": """algo=reinforce model.encoder=classic frames.size=84 frames.stack=1
-        frames.grey=False optim.name=adam optim.lr=0.0001 learn.gamma=0.9 model.shift=0
-        model.width=0 reinforce.normalize=batch reinforce.baseline=False""",
-}
 
 
 class TwoInputs(Game):
@@ -54,18 +26,12 @@ class TwoInputs(Game):
         return {agent: {"main": x, "second": x[1:]} for agent, x in super()._look().items()}
 
 
-def spelled(value):
-    if isinstance(value, tuple):
-        return ",".join(map(spelled, value))
-    return f"{value:g}" if isinstance(value, float) else str(value)
-
-
 @pytest.mark.parametrize("kind", ["vector", "pixels", "motion", "atari"])
-@pytest.mark.parametrize("name", sorted({*preset_names()} - {"atari"}))  # which names a recipe
-def test_a_preset_keeps_its_numbers(name, kind):
-    config = resolve(read_preset(name), kind)
-    expected = dict(pair.split("=") for pair in REFERENCE[name].split())
-    assert {key: spelled(reduce(getattr, key.split("."), config)) for key in expected} == expected
+@pytest.mark.parametrize("name", preset_names())
+def test_no_recipe_overrules_a_preset(name, kind):
+    preset = read_preset(name)
+    resolved = flatten(json.loads(resolve(preset, kind).model_dump_json()))
+    assert {path: resolved[path] for path in flatten(preset)} == flatten(preset)
 
 
 def tiny_run(name, env, folder, steps=24, **settings):

@@ -1,10 +1,13 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 
 from pixelpg import InputError
-from pixelpg.config.reading import parse_assignments, preset_names, read_file
-from pixelpg.config.resolving import to_toml, user_layer, validate
+from pixelpg.algorithms import learner_tables, preset_names
+from pixelpg.config.layers import parse_assignments, to_toml, validate
+from pixelpg.planning.inherit import user_layer
 from tests.config.recipes import resolve
+from tests.plans import plan_for
 
 TIDY = 'algo = "dqn"\nsteps = 1000000\ndevice = "cpu"\n[optim]\nlr = 0.001\n'
 
@@ -14,7 +17,7 @@ def read(tmp_path):
     def call(content):
         path = tmp_path / "settings.toml"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return validate(read_file(path))
+        return validate(user_layer(None, path, {}), learner_tables())
 
     return call
 
@@ -90,7 +93,7 @@ def test_settings_past_a_limit_are_refused(content, limit, read):
 
 def test_settings_too_large_to_read_back_are_refused_before_the_run():
     with pytest.raises(InputError, match="limit of 1 MB"):
-        resolve(user_layer(None, {"env.kwargs.map": np.zeros(200_000)}, {}), "vector")
+        plan_for({"env.kwargs.map": np.zeros(200_000)}, lambda map: gym.make("CartPole-v1"))
 
 
 @pytest.mark.parametrize(
@@ -133,7 +136,7 @@ def test_a_written_config_reads_back_the_same_whatever_the_recipe(preset, tmp_pa
     config = resolve(user_layer(preset, kwargs, {}), "pixels")
     (path := tmp_path / "config.toml").write_text(to_toml(config), "utf-8")
     again = resolve(user_layer(None, path, {}), "atari")
-    assert again.model_copy(update={"recipe": "pixels"}) == config
+    assert to_toml(again) == to_toml(config)
 
 
 def test_settings_in_format_1_get_nothing_that_was_added_since():

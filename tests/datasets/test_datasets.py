@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pixelpg
-from pixelpg.datasets.collect import collect
+from pixelpg.evaluation.episodes import collect
 from tests.toy_games import Cockpit, Corners, corner
 
 

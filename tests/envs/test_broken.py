@@ -121,7 +121,13 @@ def test_what_follows_termination_may_be_anything(tmp_path):
     assert train(lambda: Spoiled(reward=5, **changes), tmp_path, steps=8).score == 5
 
 
-def test_the_last_good_checkpoint_survives(tmp_path):
+def test_a_fault_in_random_play_is_shown_and_no_run_begins(tmp_path):
+    with pytest.raises(pixelpg.RunError, match=r"step 50: .*camera unplugged"):
+        train(awkward_envs.FailsMidRun, tmp_path)
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_last_good_checkpoint_survives(tmp_path, brief_trial):
     config = {"frames.size": 6, "model.width": 8, "learn.rollout_steps": 16, "checkpoint_every": 1}
     with pytest.raises(pixelpg.RunError, match="camera unplugged"):
         train(awkward_envs.FailsMidRun, tmp_path, **config)

@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import closing
 
 import gymnasium as gym
 import numpy as np
@@ -13,13 +12,12 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 import pixelpg
+from pixelpg.backend.processes import pack
 from pixelpg.config.settings import EnvSettings
-from pixelpg.envs.backends import choose_backend, open_envs
-from pixelpg.envs.factory import EnvFactory, pack
-from pixelpg.envs.runner import EpisodeRules
+from pixelpg.envs.make import atari_arguments, make_env
 from pixelpg.specs import SOLO
-from pixelpg.training.plan import make_plan
 from tests.envs.tasks import Cue, bands
+from tests.plans import as_if_timed, batch_for, plan_for
 
 
 class Sleepy(Cue):
@@ -34,16 +32,16 @@ class Sleepy(Cue):
         return super().step(action)
 
 
-def factory(name, given=None, **settings):
-    return EnvFactory(EnvSettings(id=name, **settings), given)
+def made(env, film=False, **settings):
+    return make_env(EnvSettings(id=env, **settings), film)
 
 
 @pytest.mark.parametrize("name", ["tests.envs.tasks:Cue", "tests/envs/tasks.py:Cue"])
 def test_code_is_named_by_module_or_file_and_gets_its_arguments(name, monkeypatch, request):
     monkeypatch.chdir(request.config.rootpath)
-    assert factory(name, kwargs={"render_mode": "ansi"}).make().render_mode == "ansi"
-    assert factory(name).make().render_mode is None
-    assert factory(name).make(film=True).render_mode == "rgb_array"
+    assert made(name, kwargs={"render_mode": "ansi"}).render_mode == "ansi"
+    assert made(name).render_mode is None
+    assert made(name, film=True).render_mode == "rgb_array"
 
 
 def test_a_file_may_register_the_id_that_follows_it(tmp_path, monkeypatch):
@@ -54,7 +52,7 @@ def test_a_file_may_register_the_id_that_follows_it(tmp_path, monkeypatch):
         "gymnasium.register('Mine-v0', 'tests.envs.tasks:Cue', max_episode_steps=7)"
     )
     try:
-        assert factory(f"{file}:Mine-v0").make().spec.max_episode_steps == 7
+        assert made(f"{file}:Mine-v0").spec.max_episode_steps == 7
     finally:
         del gym.registry["Mine-v0"]
 
@@ -70,7 +68,7 @@ def test_a_file_may_register_the_id_that_follows_it(tmp_path, monkeypatch):
 )
 def test_a_wrong_name_gets_a_hint(name, hint):
     with pytest.raises(pixelpg.InputError, match=hint):
-        factory(name).make()
+        made(name)
 
 
 def test_the_callers_own_instance_is_left_open(tmp_path):
@@ -80,25 +78,22 @@ def test_the_callers_own_instance_is_left_open(tmp_path):
 
 
 def test_a_slow_environment_from_a_file_gets_a_process_each_even_on_one_core():
-    plan = make_plan({}, f"{__file__}:Sleepy")
-    backend = choose_backend(plan.factory, plan.env_info, threads=1)
-    with closing(open_envs(backend, plan.factory, EpisodeRules(plan.layout, True), 3)) as envs:
+    plan = plan_for({"threads": 1}, f"{__file__}:Sleepy")
+    with batch_for(plan, 3) as envs:
         processes = set(envs.reset([0, 1, 2]).teams[SOLO].obs[0].flat)
     assert len(processes - {os.getpid()}) == 3
 
 
 @pytest.mark.parametrize(
     ("seconds", "threads", "backend"),
-    [(1e-4, 8, "serial"), (0.1, 8, "process"), (0.1, 1, "serial")],
+    [(1e-4, 8, "serial"), (0.1, 8, "pool"), (0.1, 1, "serial")],
 )
 def test_one_that_computes_gets_processes_only_if_slow_and_with_cores(seconds, threads, backend):
-    plan = make_plan({}, Cue)
-    plan.env_info.step_seconds = plan.env_info.step_cpu_seconds = seconds
-    assert choose_backend(plan.factory, plan.env_info, threads) == backend
+    assert as_if_timed(plan_for({}, Cue), seconds, threads).backend == backend
 
 
 def test_frame_skip_adds_up_the_rewards_and_stops_at_the_end():
-    env = factory("CartPole-v1", frame_skip=4, kwargs={"max_episode_steps": 6}).make()
+    env = made("CartPole-v1", frame_skip=4, kwargs={"max_episode_steps": 6})
     env.reset(seed=0)
     assert [env.step(action)[1:4] for action in (0, 1)] == [(4, False, False), (2, False, True)]
 
@@ -109,7 +104,7 @@ def test_a_ready_made_vector_environment_can_be_seen_through_its_rendering(mode,
         makers = [lambda: gym.wrappers.TimeLimit(Cue(render_mode=render_mode), 1)] * 4
         return gym.vector.SyncVectorEnv(makers, autoreset_mode=mode)
 
-    env = factory("", make, from_pixels=True).make()
+    env = made(make, from_pixels=True)
     pictures, _ = env.reset(seed=0)
     cues = env.unwrapped.get_attr("cue")
     np.testing.assert_array_equal(pictures, [bands(cue, (12, 12, 3)) for cue in cues])
@@ -119,13 +114,13 @@ def test_a_ready_made_vector_environment_can_be_seen_through_its_rendering(mode,
 
 def test_from_pixels_is_refused_where_nothing_renders():
     with pytest.raises(pixelpg.InputError, match="render"):
-        factory("tests.envs.tasks:Recall", from_pixels=True).make()
+        made("tests.envs.tasks:Recall", from_pixels=True)
 
 
 def test_a_child_process_makes_a_registered_game_without_a_warning():
-    pong = factory("PongNoFrameskip-v4")
-    assert pong.atari
-    code = "import sys; from pixelpg.envs.factory import *; unpack(sys.stdin.buffer.read()).make()"
-    packed = pack(pong, pong.settings.id)
-    done = subprocess.run([sys.executable, "-c", code], input=packed, capture_output=True)
+    pong = EnvSettings(id="PongNoFrameskip-v4")
+    assert atari_arguments(pong)
+    code = "import sys, pickle; from pixelpg.envs.make import make_env"
+    code += "; make_env(pickle.load(sys.stdin.buffer))"
+    done = subprocess.run([sys.executable, "-c", code], input=pack(pong), capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")

@@ -2,7 +2,7 @@ import gymnasium as gym
 import pytest
 
 from pixelpg.config.settings import EnvSettings
-from pixelpg.envs.factory import EnvFactory
+from pixelpg.envs.make import make_env
 
 
 def showy(**_):
@@ -13,4 +13,4 @@ def showy(**_):
     ("kwargs", "mode"), [({}, "rgb_array"), ({"render_mode": "human"}, "human")]
 )
 def test_a_game_opens_a_window_only_when_the_settings_ask_for_one(kwargs, mode):
-    assert EnvFactory(EnvSettings(kwargs=kwargs), showy).make().render_mode == mode
+    assert make_env(EnvSettings(id=showy, kwargs=kwargs)).render_mode == mode

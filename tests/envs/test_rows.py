@@ -4,16 +4,18 @@ from contextlib import closing
 from functools import partial
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from pixelpg.backend.runtime import Runtime, Streams
+from pixelpg.errors import InputError
+from pixelpg.planning.networks import starting_policies
 from pixelpg.specs import SOLO
-from pixelpg.training.build import new_policies
 from pixelpg.training.collector import open_collector
-from pixelpg.training.plan import make_plan
 from tests.envs.tasks import Counter
+from tests.plans import batch_for, plan_for
 
 COUNT, CPU = 3, torch.device("cpu")
 
@@ -43,19 +45,19 @@ def collect(place, algo, max_steps):
     """Each column's rows over several collections, the episodes reported, and the steps."""
     env, backend = PLACES[place]
     settings = {"count": COUNT, "backend": backend, "max_steps": max_steps}
-    plan = make_plan({"algo": algo, "env": settings, "learn": {"rollout_steps": 7}}, env)
-    policies, steps = new_policies(plan), 7 if algo == "ppo" else None
+    plan = plan_for({"algo": algo, "env": settings, "learn": {"rollout_steps": 7}}, env)
+    policies, steps = starting_policies(plan), 7 if algo == "ppo" else None
     columns, episodes, total = [[] for _ in range(COUNT)], [], 0
     with closing(open_collector(plan, policies, Runtime(CPU, Streams(0)))) as collector:
         for _ in range(12):
-            experience = collector.collect()
-            seen, acted, *flags = experience.rollouts[SOLO]
+            rollouts, ended, taken = collector.collect()
+            seen, acted, *flags = rollouts[SOLO]
             fields = seen.obs[0], seen.first, acted.action[..., 0], *flags
             for index, rows in enumerate(columns):
                 new = list(zip(*(field[:, index].tolist() for field in fields), strict=True))
                 rows += new[:-1] if steps else new  # the last row opens the next rollout
-            episodes += experience.episodes
-            total += experience.steps
+            episodes += ended
+            total += taken
     return columns, episodes, total
 
 
@@ -97,3 +99,32 @@ def test_no_row_is_lost_or_repeated(place, algo, max_steps):
 
 def test_processes_give_the_rows_that_one_process_gives():
     assert collect("process", "ppo", 0) == collect("serial", "ppo", 0)
+
+
+@pytest.mark.parametrize("backend", ["serial", "process"])
+def test_a_subset_steps_while_the_others_keep_their_rows(backend):
+    plan = plan_for({}, Counter)
+    turns = np.random.default_rng(0).random((40, COUNT)) < 0.5
+
+    def step(envs, which=None):
+        return envs.step({SOLO: envs.rows()[SOLO].mask.argmax(-1)}, envs=which)
+
+    def seen(timestep, env):
+        rows = timestep.teams[SOLO]
+        return rows.obs[0][env].tolist(), rows.first[env], rows.live[env]
+
+    with batch_for(plan, COUNT, "serial") as together, batch_for(plan, COUNT, backend) as in_turns:
+        expected = [together.reset([1, 2, 3]), *(step(together) for _ in turns)]
+        in_turns.reset([1, 2, 3])
+        for envs, taken in zip(turns, turns.cumsum(0), strict=True):
+            timestep = step(in_turns, envs)
+            assert not timestep.teams[SOLO].reward[~envs].any()
+            for env in range(COUNT):
+                assert seen(timestep, env) == seen(expected[taken[env]], env)
+
+
+def test_a_vector_environment_refuses_to_step_a_subset():
+    with batch_for(plan_for({}, PLACES["SyncVectorEnv NextStep"][0]), COUNT) as envs:
+        envs.reset([1, 2, 3])
+        with pytest.raises(InputError, match="only step together"):
+            envs.step({SOLO: np.ones((COUNT, 1))}, envs=np.array([True, False, True]))

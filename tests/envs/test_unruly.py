@@ -20,15 +20,14 @@ from PIL import Image
 
 import pixelpg
 from pixelpg.config.settings import EnvSettings
-from pixelpg.envs import factory as factories
-from pixelpg.envs.backends import open_envs
-from pixelpg.envs.factory import EnvFactory
-from pixelpg.envs.runner import EpisodeRules
+from pixelpg.envs import make
+from pixelpg.envs.backends.choose import open_backend
+from pixelpg.envs.batch import EnvBatch
+from pixelpg.envs.make import make_env
 from pixelpg.storage.runs import RunFolder
-from pixelpg.training.plan import make_plan
-from pixelpg.types import Decision
 from tests.envs import unruly
 from tests.envs.tasks import Cue, Stairs, bands
+from tests.plans import as_if_timed, batch_for, plan_for
 from tests.training.fragile import PIXELPG, wait_for
 
 TINY = {"env.count": 2, "learn.rollout_steps": 8, "frames.size": 6, "model.width": 8}
@@ -39,11 +38,8 @@ def train(env, out, **config):
 
 
 def opened(env, count, threads=1, **settings):
-    plan = make_plan({"env": {"count": count} | settings}, env)
-    if threads > 1:  # as if its step computed for long
-        plan.env_info.step_seconds = plan.env_info.step_cpu_seconds = 1
-    rules, backend = EpisodeRules(plan.layout, True), plan.backend(threads)
-    return closing(open_envs(backend, plan.factory, rules, count, threads, plan.env_info))
+    plan = plan_for({"env": {"count": count} | settings, "threads": threads}, env)
+    return batch_for(as_if_timed(plan, 1, threads) if threads > 1 else plan, count)
 
 
 def test_one_copy_is_all_that_any_command_opens(tmp_path):
@@ -93,14 +89,14 @@ def test_copies_are_closed_when_a_later_one_fails():
     [(unruly.Counted, {"most": 1}, "the device is taken"), (unruly.Entangled, {}, "disturb")],
 )
 def test_copies_that_cant_share_a_process_get_one_each(env, kwargs, cause, caplog):
-    assert make_plan({"env": {"kwargs": kwargs}}, env).backend(1) == "process"
+    assert plan_for({"env": {"kwargs": kwargs}}, env).backend == "process"
     assert cause in caplog.text and not unruly.Counted.open
 
 
 def test_a_game_that_ignores_its_seed_isnt_taken_for_an_entangled_one():
     rng = np.random.default_rng(0)
     for _ in range(20):
-        assert make_plan({}, lambda: Cue(draw=lambda _: rng.integers(2))).backend(1) == "serial"
+        assert plan_for({}, lambda: Cue(draw=lambda _: rng.integers(2))).backend == "serial"
 
 
 @pytest.mark.parametrize(
@@ -108,7 +104,7 @@ def test_a_game_that_ignores_its_seed_isnt_taken_for_an_entangled_one():
 )
 def test_games_that_compute_share_a_process_for_each_core_if_they_can(env, processes):
     with opened(env, 3, threads=2) as envs, opened(env, 3, backend="serial") as serial:
-        assert len(set(envs.call("process", (), {})) - {os.getpid()}) == processes
+        assert len(set(envs.backend.call("process", (), {})) - {os.getpid()}) == processes
         first, expected = (each.reset([4, 5, 6]).teams["agent"] for each in (envs, serial))
         np.testing.assert_equal(first, expected)
         np.testing.assert_equal(envs.restore(envs.snapshot()).teams["agent"], expected)
@@ -146,7 +142,7 @@ def stalling_run(tmp_path_factory):
 )
 def test_a_stall_ends_any_command(command, at, stalling_run, cli, tmp_path, monkeypatch):
     monkeypatch.setattr(unruly.Stalling, "at", at)
-    monkeypatch.setattr(factories, "LEAST_SECONDS_TO_MAKE", 0)
+    monkeypatch.setattr(make, "LEAST_SECONDS_TO_MAKE", 0)
     out = [] if command == "eval" else ["--out", tmp_path / "out.gif"]
     handler = signal.getsignal(signal.SIGINT)
     code, _, err = cli(command, stalling_run.path, "--env", "tests.envs.unruly:Stalling", *out)
@@ -155,7 +151,7 @@ def test_a_stall_ends_any_command(command, at, stalling_run, cli, tmp_path, monk
 
 
 def test_a_stall_in_a_later_copys_constructor_ends_the_run(monkeypatch):
-    monkeypatch.setattr(factories, "LEAST_SECONDS_TO_MAKE", 0)
+    monkeypatch.setattr(make, "LEAST_SECONDS_TO_MAKE", 0)
 
     def game():
         time.sleep(30 * (len(unruly.Counted.open) == 2))
@@ -181,7 +177,7 @@ def test_a_stall_in_a_replay_ends_it_and_one_in_close_loses_nothing(monkeypatch,
 def test_ctrl_c_inside_a_step_is_still_ctrl_c():
     game = lambda: Cue(pay=lambda *_: signal.raise_signal(signal.SIGINT) or time.sleep(1))  # noqa: E731
     with pytest.raises(KeyboardInterrupt):
-        make_plan({}, game)
+        plan_for({}, game)
 
 
 def test_no_simulator_outlives_its_process_and_an_interrupted_wait_goes_on(monkeypatch):
@@ -193,14 +189,14 @@ def test_no_simulator_outlives_its_process_and_an_interrupted_wait_goes_on(monke
             raise InterruptedError
         return poll(pipe, seconds)
 
-    plan = make_plan({}, Cue)
+    plan = plan_for({}, Cue)
     monkeypatch.setattr(multiprocessing.connection.Connection, "poll", as_on_windows)
-    factory = EnvFactory(plan.config.env, unruly.Launcher)
-    with closing(open_envs("process", factory, EpisodeRules(plan.layout, True), 1)) as envs:
+    backend = open_backend("process", EnvSettings(id=unruly.Launcher), plan.specs, 1)
+    with closing(EnvBatch(backend, autoreset=True)) as envs:
         envs.reset([0])
-        processes = list(map(psutil.Process, *envs.call("ids", (), {})))
+        processes = list(map(psutil.Process, *envs.backend.call("ids", (), {})))
         with pytest.raises(pixelpg.RunError, match="exited with code 3"):
-            envs.call("crash", (), {})
+            envs.backend.call("crash", (), {})
     wait_for(lambda: all(not p.is_running() or p.status() == "zombie" for p in processes))
 
 
@@ -231,7 +227,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_any_form_of_rendering_is_observed_and_filmed(form, tmp_path, caplog):
     game = unruly.drawn_as(FORMS[form], **{"video.frames_per_second": 4})
-    env = EnvFactory(EnvSettings(from_pixels=True), game).make()
+    env = make_env(EnvSettings(id=game, from_pixels=True))
     np.testing.assert_equal(env.reset(seed=0)[0], bands(env.unwrapped.cue, (12, 12, 3)))
     film = pixelpg.record(train(game, tmp_path / "run"), tmp_path / "play.gif", env=game)
     with Image.open(film) as gif:
@@ -269,27 +265,27 @@ def sb3_batch():
 )
 def test_other_kinds_get_the_right_advice(env, advice):
     with pytest.raises(pixelpg.InputError, match=advice):
-        make_plan({}, env)
+        plan_for({}, env)
 
 
 def test_a_list_in_the_settings_becomes_the_tuple_that_is_wanted():
-    settings = EnvSettings(kwargs={"size": [1, 2], "other": [3]})
-    assert EnvFactory(settings, unruly.sized).make().observation_space.shape == (1, 3)
+    settings = EnvSettings(id=unruly.sized, kwargs={"size": [1, 2], "other": [3]})
+    assert make_env(settings).observation_space.shape == (1, 3)
     resized = [{"id": "gymnasium.wrappers:ResizeObservation", "shape": [8, 8]}]
-    assert EnvFactory(EnvSettings(wrappers=resized)).make().observation_space.shape == (8, 8, 3)
+    assert make_env(EnvSettings(wrappers=resized)).observation_space.shape == (8, 8, 3)
 
 
 @pytest.mark.parametrize(
     "wrapper", [gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward]
 )
-@pytest.mark.parametrize("batch", [lambda make: make(), lambda m: gym.vector.SyncVectorEnv([m])])
+@pytest.mark.parametrize("batch", [lambda m: m(), lambda m: gym.vector.SyncVectorEnv([m])])
 def test_running_statistics_get_a_notice(wrapper, batch):
-    (note,) = make_plan({}, lambda: batch(lambda: wrapper(Stairs()))).notes
+    (note,) = plan_for({}, lambda: batch(lambda: wrapper(Stairs()))).notes
     assert note.startswith(wrapper.__name__) and "itself" in note
 
 
 def test_evaluation_plays_to_the_games_own_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr("pixelpg.evaluation.evaluator.MAX_STEPS", 5)
+    monkeypatch.setattr("pixelpg.evaluation.episodes.MAX_STEPS", 5)
     game = lambda: gym.Wrapper(gym.wrappers.TimeLimit(unruly.Entangled(), 9))  # noqa: E731
     run = train(game, tmp_path, **{"env.count": 1})
     assert pixelpg.evaluate(run, env=game, episodes=2).lengths == [9, 9]
@@ -299,19 +295,19 @@ def test_an_id_with_no_version_gets_the_highest(monkeypatch):
     for version in (2, 10):
         spec = gym.envs.registration.EnvSpec(f"Versioned-v{version}", Cue)
         monkeypatch.setitem(gym.registry, spec.id, spec)
-    assert EnvFactory(EnvSettings(id="Versioned")).make().spec.version == 10
+    assert make_env(EnvSettings(id="Versioned")).spec.version == 10
 
 
 def test_atari_takes_no_limit_on_frames_to_mean_none():
     with opened("ALE/Pong-v5", 1, kwargs={"max_num_frames_per_episode": 0}) as envs:
         envs.reset([0])
-        idle = {"agent": Decision(np.zeros((1, 1)), np.zeros((1, 1, 6)))}
+        idle = {"agent": np.zeros((1, 1))}
         assert [envs.step(idle).steps for _ in range(5)] == [1] * 5
 
 
 def test_atari_skips_frames_when_it_shows_its_memory():
-    env = EnvFactory(EnvSettings(id="PongNoFrameskip-v4", kwargs={"obs_type": "ram"}, frame_skip=3))
-    with closing(env.make()) as game:
+    env = EnvSettings(id="PongNoFrameskip-v4", kwargs={"obs_type": "ram"}, frame_skip=3)
+    with closing(make_env(env)) as game:
         start = game.reset(seed=0)[1]["episode_frame_number"]
         memory, *_, info = game.step(0)
         assert info["episode_frame_number"] == start + 3

@@ -1,7 +1,5 @@
 """Wrappers shape what is learned and leave the score, wherever the environments run."""
 
-from contextlib import closing
-
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -11,12 +9,8 @@ from stable_baselines3.common import atari_wrappers
 from stable_baselines3.common.monitor import Monitor
 
 import pixelpg
-from pixelpg.envs.backends import choose_backend, open_envs
-from pixelpg.envs.runner import EpisodeRules
-from pixelpg.specs import SOLO
-from pixelpg.training.plan import make_plan
-from pixelpg.types import Decision
 from tests.envs.tasks import Stairs
+from tests.plans import batch_for, plan_for
 
 HERE = "tests.envs.test_wrappers"
 
@@ -45,15 +39,13 @@ class TeamBonus(BaseParallelWrapper):
 
 
 def opened(env, **settings):
-    plan = make_plan({"env": {"count": 2} | settings}, env)
-    backend = choose_backend(plan.factory, plan.env_info, 1, plan.config.frames)
-    return closing(open_envs(backend, plan.factory, EpisodeRules(plan.layout, True), 2))
+    return batch_for(plan_for({"env": {"count": 2} | settings}, env), 2)
 
 
 def play(envs, count=4):
     """The first episodes of idle play, and the first step's reward."""
     teams, episodes, rewards = envs.reset([0, 1]).teams, [], []
-    idle = {n: Decision(np.zeros((len(r.live), 1)), r.mask * 1.0) for n, r in teams.items()}
+    idle = {n: np.zeros((len(r.live), 1)) for n, r in teams.items()}
     while len(episodes) < count:
         timestep = envs.step(idle)
         episodes += timestep.episodes
@@ -75,8 +67,8 @@ def test_wrappers_apply_innermost_first_and_methods_are_reached_through_them(bac
         assert {(e.score, e.shaped) for e in episodes} == {(3, 30)}
         assert episodes[0].info == {"hits": 6, "is_success": 1}
         with pytest.raises(pixelpg.InputError, match="Did you mean 'set_level'"):
-            envs.call("set_levl", (2,), {})
-        assert envs.call("set_level", (), {"level": 2}) == [2, 2]
+            envs.backend.call("set_levl", (2,), {})
+        assert envs.backend.call("set_level", (), {"level": 2}) == [2, 2]
         assert play(envs)[0][0].score == 6
 
 
@@ -95,7 +87,7 @@ def test_a_vector_environment_is_scored_and_reached_too(mode, inside):
     with opened(lambda: SyncVectorEnv([member] * 2, autoreset_mode=mode), **settings) as envs:
         found = {(e.score, e.shaped, e.info["hits"], e.info["is_success"]) for e in play(envs)[0]}
         assert found == {(3, 33, 6, 1)}
-        assert envs.call("set_level", (2,), {}) == [2, 2]
+        assert envs.backend.call("set_level", (2,), {}) == [2, 2]
 
 
 def test_teams_keep_their_own_scores():
@@ -128,7 +120,7 @@ def test_evaluation_reports_the_score_the_shaped_return_and_the_numbers(tmp_path
 )
 def test_what_is_no_wrapper_is_refused(entry, cause):
     with pytest.raises(pixelpg.InputError, match=cause):
-        make_plan({"env": {"wrappers": [entry]}}, Stairs)
+        plan_for({"env": {"wrappers": [entry]}}, Stairs)
 
 
 def test_an_info_key_that_is_missing_or_no_number_is_named(caplog):
@@ -162,8 +154,8 @@ def gymnasiums():
         (lambda: gym.make_vec("ale_py:ALE/Pong-v5", 2), {}, (4, True)),
     ],
 )
-def test_atari_is_recognised_with_what_its_wrappers_do(env, settings, expected):
-    assert make_plan({"env": settings}, env).env_info.emulator == expected
+def test_atari_is_recognised_with_what_its_wrappers_do(env, settings, expected, brief_trial):
+    assert plan_for({"env": settings}, env).trial.emulator == expected
 
 
 def test_a_wrapped_game_starts_after_idle_frames_and_is_scored_over_all_its_lives():
@@ -173,12 +165,13 @@ def test_a_wrapped_game_starts_after_idle_frames_and_is_scored_over_all_its_live
 
     with opened(breakout, info=["lives"], frame_skip=1) as envs:
         assert play(envs, 1)[0][0].info["lives"] == 0
-        game = envs.runners[0].game
-        starts = [game.reset(seed).infos[SOLO]["episode_frame_number"] for seed in range(4)]
+        starts = [
+            envs.backend.reset({0: seed}).info[0, 0]["episode_frame_number"] for seed in range(4)
+        ]
         assert len(set(starts)) > 1 and max(starts) < 34
 
 
-def test_the_emulators_batch_gives_way_to_wrappers(caplog):
+def test_the_emulators_batch_gives_way_to_wrappers(caplog, brief_trial):
     settings = {"backend": "ale", "wrappers": [f"{HERE}:Bonus"]}
-    assert make_plan({"env": settings}, "ALE/Pong-v5").backend(1) == "serial"
+    assert plan_for({"env": settings}, "ALE/Pong-v5").backend == "serial"
     assert "env.wrappers" in caplog.text

@@ -5,9 +5,9 @@ import shutil
 import pytest
 from PIL import Image
 
-from pixelpg.config.resolving import validate
-from pixelpg.storage.baselines import Baseline, save_baseline
-from pixelpg.storage.runs import RunFolder
+from pixelpg.algorithms import learner_tables
+from pixelpg.config.layers import validate
+from pixelpg.storage.runs import Baseline, RunFolder, save_baseline
 from tools.examples import evaluate_runs
 
 ODD_NAME = r"=SUM(1) $\frac$"
@@ -21,7 +21,9 @@ def runs(tmp_path):
         for seed, score in enumerate(scores):
             folder = RunFolder(tmp_path / f"{name}-{seed}")
             folder.path.mkdir()
-            folder.write_config(validate({"seed": seed, **settings}))
+            folder.write_config(
+                validate({"algo": "ppo", "seed": seed, **settings}, learner_tables())
+            )
             lines = (
                 {"step": 100 * i, "seconds": i, "episodes": 10 * i}
                 | dict.fromkeys(("score", "episode_return"), score - max(30 - i, 0))

@@ -1,9 +1,11 @@
+from contextlib import closing
+
 import numpy as np
 import pytest
 
 import pixelpg
-from pixelpg.envs.factory import EnvFactory
-from pixelpg.evaluation.evaluator import Evaluator
+from pixelpg.envs.backends.choose import open_backend
+from pixelpg.evaluation.episodes import Evaluator
 from pixelpg.storage.policies import load_policy
 from tests.toy_games import SMALL, Dice
 
@@ -17,8 +19,9 @@ def run(tmp_path_factory):
 
 def scores(run, count, side_by_side, seed=0):
     saved = load_policy(run)
-    evaluator = Evaluator(saved.layout, EnvFactory(saved.env, Dice))
-    return [each.score for each in evaluator.episodes(saved, count, seed, False, side_by_side)]
+    with closing(open_backend("serial", saved.env, saved.specs, side_by_side)) as backend:
+        played = Evaluator(saved, saved.env).episodes(saved, backend, count, seed, greedy=False)
+    return [each.score for each in played]
 
 
 def test_an_episode_scores_the_same_however_many_run_beside_it(run):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from pixelpg.evaluation.images import images_in, read_image
+from pixelpg.evaluation.predict import images_in, read_image
 from tests.toy_games import Corners, corner
 
 

@@ -12,12 +12,13 @@ from PIL import Image
 
 import pixelpg
 from pixelpg.exporting import write
-from pixelpg.exporting.preprocessing import PicturePreparer
+from pixelpg.exporting.graph import PicturePreparer
 from pixelpg.preprocessing import frames
 from pixelpg.preprocessing.preprocessor import Preprocessor
 from pixelpg.specs import Picture
 from pixelpg.storage.policies import load_policy
 from tests.algorithms.team_games import Signal
+from tests.plans import inputs_after
 from tests.toy_games import Cockpit, Corners, corner
 from tools.examples import score_onnx
 
@@ -90,12 +91,12 @@ def test_the_emulator_the_agent_and_the_file_see_the_same_pong(pong, pong_file):
     env = MaxAndSkipObservation(gym.make("PongNoFrameskip-v4"), 4)
     emulator.reset(seed=0)
     env.reset(seed=0)
-    preprocessor, session = Preprocessor(load_policy(pong).layout), opened(pong_file)
+    preprocessor, session = Preprocessor(load_policy(pong).specs), opened(pong_file)
     state, gaps = np.zeros((1, 84 * 84 * 3), np.float32), []
     for action in np.random.default_rng(0).integers(6, size=200):
         trained_on = np.moveaxis(emulator.step(np.array([action]))[0][0], 0, -1)
         screen = env.step(action)[0]
-        acted_on = preprocessor.see({"agent": screen}, {}, ["agent"])["agent"].obs[0][0].astype(int)
+        acted_on = inputs_after(preprocessor, screen)[0][0][0].astype(int)
         state = run_model(session, {"observation": screen[None], "state": state})["next_state"]
         assert np.abs(state.reshape(84, 84, 3) - acted_on[..., 1:]).max() <= 1
         gaps.append(np.abs(trained_on - acted_on))
@@ -135,13 +136,12 @@ def test_exported_preprocessing_is_within_one_level_of_the_agents(changes):
     assert np.abs(exported - frames.prepare(spec, source)).max() <= 1
 
 
-def test_a_policy_that_stacks_frames_can_be_fed_one_observation_alone(train, cli, tmp_path):
+def test_a_policy_that_stacks_frames_starts_from_a_state_of_zeros(train, cli, tmp_path):
     run = train(Corners, 1024, {"frames.stack": 2})
     session, agent = opened(pixelpg.export(run, tmp_path / "a.onnx")), pixelpg.load(run)
     feed = {"observation": np.stack([corner(lit) for lit in range(4)])}
     zeros = np.zeros((4, session.get_inputs()[-1].shape[1]), np.float32)
-    alone, starting = session.run(None, feed), session.run(None, feed | {"state": zeros})
-    assert all(map(np.array_equal, alone, starting))
+    alone = session.run(None, feed | {"state": zeros})
     for lit in range(4):
         agent.reset()
         expected = agent.predict(corner(lit))
@@ -153,7 +153,8 @@ def test_a_policy_that_stacks_frames_can_be_fed_one_observation_alone(train, cli
 
 def test_stacked_vectors_pass_through_the_state(train, tmp_path):
     run = train("CartPole-v1", 128, {"frames.stack": 3})
-    session, agent, feed = opened(pixelpg.export(run, tmp_path / "a.onnx")), pixelpg.load(run), {}
+    session, agent = opened(pixelpg.export(run, tmp_path / "a.onnx")), pixelpg.load(run)
+    feed = {"state": np.zeros((1, 8), np.float32)}
     seen = np.random.default_rng(0).normal(size=(4, 4)).astype(np.float32)
     for observation in seen:
         action, feed["state"] = session.run(None, feed | {"observation": observation[None]})

@@ -4,9 +4,8 @@ import pytest
 import torch
 from torch import nn
 
-from pixelpg.config.resolving import validate
-from pixelpg.learning.rules import Muon, RmsProp
-from pixelpg.learning.schedules import Scheduled, in_fractions, value_at
+from pixelpg.config.layers import validate
+from pixelpg.learning.optimiser import Muon, RmsProp, Scheduled, in_fractions, value_at
 from pixelpg.maths.returns import explained_variance, moment_sums
 from tests.algorithms.rig import Noise, Rig
 

@@ -6,11 +6,10 @@ import torch
 
 from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.backend.trees import leaves, tree_map
-from pixelpg.config.resolving import user_layer
 from pixelpg.learning.replay import Replay
-from pixelpg.training.build import new_policies
-from pixelpg.training.plan import make_plan
+from pixelpg.planning.networks import starting_policies
 from tests.algorithms.rig import Noise, Rig
+from tests.plans import plan_for
 
 WINDOW, COLUMNS = 3, 4
 
@@ -72,7 +71,7 @@ def test_samples_equal_a_naive_buffers_on_the_emulators_own_stacks():
         replay.add(rollout)
         naive.append(rows_of(rollout))
         check_against(naive, replay, capacity=20)
-    rig.trainer.close()
+    rig.trainer.collector.close()
     _, live, _, _, terminated = zip(*naive, strict=True)
     assert not torch.cat(live).all() and torch.cat(terminated).any()
 
@@ -101,10 +100,12 @@ def test_after_a_break_no_row_has_a_stranger_as_its_successor():
 
 
 def test_100_000_grey_atari_steps_take_under_800_megabytes():
-    plan = make_plan(user_layer(None, None, {"algo": "dqn"}), "ALE/Pong-v5")
-    (team,) = plan.layout.teams.values()
+    plan = plan_for({"algo": "dqn"}, "ALE/Pong-v5")
+    (team,) = plan.specs.teams.values()
     assert team.inputs[0].shape == (84, 84, 4)
-    replay = Replay(new_policies(plan)["agent"], 100_000, plan.config.dqn.n_step, runtime("meta"))
+    replay = Replay(
+        starting_policies(plan)["agent"], 100_000, plan.config.dqn.n_step, runtime("meta")
+    )
     assert 100_000 * 84 * 84 < sum(x.nbytes for x in leaves(replay._ring)) < 0.8e9
 
 

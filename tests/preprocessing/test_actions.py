@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pixelpg import InputError
-from pixelpg.envs.adapters import moves_to_mask
+from pixelpg.envs.backends.serial import moves_to_mask
 from pixelpg.preprocessing.actions import ActionCodec, describe_actions
 
 LEAVES = [

@@ -24,7 +24,7 @@ def test_fingerprints_in_training_are_the_neighbours_previous_probabilities(back
     for name, rollout in rig.collect_all().items():  # so that no policy is uniform
         rig.trainer.team_learners[name].learn(rollout, 0.0)
     rollouts = rig.collect_all()
-    rig.trainer.close()
+    rig.trainer.collector.close()
     probabilities = {n: r.acted.distribution.log_probs[:, :, 0].exp() for n, r in rollouts.items()}
     for agent in LINE:
         given, first = rollouts[agent].inputs.obs[1], rollouts[agent].inputs.first
@@ -57,11 +57,10 @@ def test_fingerprints_after_load_are_the_neighbours_previous_probabilities(tmp_p
 
 def test_observations_and_rewards_fade_with_distance_and_scores_stay_raw():
     links = {"observations": True, "rewards": True, "discount": 0.5}
-    experience = Rig(ROW, "a2c", {"neighbours": links}).trainer.collector.collect()
-    rollouts = experience.rollouts
+    rollouts, episodes, _ = Rig(ROW, "a2c", {"neighbours": links}).trainer.collector.collect()
     assert rollouts["b"].inputs.obs[1][2, 0].tolist() == [1.5, 1, 0.5, 1]
     assert [rollouts[agent].reward[0, 0] for agent in "abcd"] == [2.75, 4, 4.25, 4]
-    assert experience.episodes[0].team_scores == {"a": 3, "b": 6, "c": 9, "d": 12}
+    assert episodes[0].team_scores == {"a": 3, "b": 6, "c": 9, "d": 12}
 
 
 def test_the_users_graph_wins_and_a_shared_team_pads_with_zeros():
@@ -73,8 +72,8 @@ def test_the_users_graph_wins_and_a_shared_team_pads_with_zeros():
 
 def test_neighbours_may_be_sets_or_arrays_of_numbered_agents():
     env = together(0, 1, 2, neighbours={0: {2, 1}, 1: np.array([2, 0])})
-    layout = Rig(env, "a2c", {"neighbours.rewards": True}).trainer.plan.layout
-    assert layout.neighbours == {"0": ("1", "2"), "1": ("2", "0")}
+    specs = Rig(env, "a2c", {"neighbours.rewards": True}).trainer.plan.specs
+    assert specs.neighbours == {"0": ("1", "2"), "1": ("2", "0")}
 
 
 @pytest.mark.parametrize(

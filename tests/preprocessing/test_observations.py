@@ -6,9 +6,13 @@ from gymnasium import spaces
 
 from pixelpg import InputError
 from pixelpg.config.settings import FrameSettings
-from pixelpg.preprocessing.frames import prepare, push
+from pixelpg.preprocessing.actions import describe_actions
+from pixelpg.preprocessing.frames import prepare
 from pixelpg.preprocessing.observations import describe_inputs
+from pixelpg.preprocessing.preprocessor import Preprocessor
+from pixelpg.specs import SOLO, AgentSpecs, Team
 from tests.envs.tasks import bands
+from tests.plans import inputs_after
 
 COLOURS = np.random.default_rng(0).integers(256, size=(20, 20, 3), dtype=np.uint8)
 
@@ -144,10 +148,13 @@ def test_grey_says_when_it_merges_more_than_colours():
 
 
 def test_a_stack_holds_the_latest_frames_oldest_first():
-    stack = np.zeros((1, 1, 6))
-    for time in range(1, 5):
-        stack = push(stack, np.array([[[time, -time]]]))
-    assert stack.ravel().tolist() == [2, -2, 3, -3, 4, -4]
+    inputs, _ = describe_inputs(byte_space((8, 8, 2)), FrameSettings(stack=3, size=8))
+    team = Team(agents=[SOLO], inputs=inputs, actions=describe_actions(spaces.Discrete(2)))
+    preprocessor = Preprocessor(AgentSpecs(teams={SOLO: team}))
+    frames = np.random.default_rng(0).integers(256, size=(4, 8, 8, 2), dtype=np.uint8)
+    for frame in frames:
+        (stack,), *_ = inputs_after(preprocessor, frame)
+    np.testing.assert_equal(stack[0], np.concatenate(frames[1:], axis=-1))
 
 
 def test_each_leaf_of_a_nested_space_is_an_input_and_text_is_skipped():

@@ -5,14 +5,13 @@ import pixelpg
 from pixelpg.config.settings import FrameSettings
 from pixelpg.preprocessing.observations import describe_inputs
 from pixelpg.preprocessing.preprocessor import Preprocessor
-from pixelpg.specs import SOLO
-from pixelpg.training.plan import make_plan
 from tests.envs.tasks import Cue, Stairs
+from tests.plans import inputs_after, plan_for
 
 
 def test_the_latest_vectors_are_seen_oldest_first():
-    preprocessor = Preprocessor(make_plan({"frames": {"stack": 3}}, Cue).layout)
-    seen = [preprocessor.see({SOLO: cue}, {}, [SOLO])[SOLO].obs[0][0] for cue in (0, 1)]
+    preprocessor = Preprocessor(plan_for({"frames": {"stack": 3}}, Cue).specs)
+    seen = [inputs_after(preprocessor, cue)[0][0][0] for cue in (0, 1)]
     np.testing.assert_equal(seen, [[0, 0, 0, 0, 1, 0], [0, 0, 1, 0, 0, 1]])
 
 

@@ -7,12 +7,13 @@ import torch
 from PIL import Image, ImageSequence
 
 import pixelpg
-from pixelpg.nets.actor import Actor
+from pixelpg.agent import Actor
 from pixelpg.preprocessing.preprocessor import Preprocessor
 from pixelpg.recording import camera
-from pixelpg.recording.saliency import saliency
+from pixelpg.recording.overlays import saliency
 from pixelpg.storage.policies import load_policy
 from tests.algorithms.team_games import Signal
+from tests.plans import inputs_after
 from tests.toy_games import Cockpit, Corners, Dice, corner
 
 ALL = "policy,value,saliency,input"
@@ -80,8 +81,7 @@ def test_saliency_lies_on_what_decides(corners):
     saved = load_policy(corners)
     actor = Actor(saved.policies["agent"], 1)
     for lit in range(4):
-        view = Preprocessor(saved.layout).see({"agent": corner(lit)}, {}, ["agent"])["agent"]
-        actor.decide(*view[:3])
+        actor.decide(*inputs_after(Preprocessor(saved.specs), corner(lit)))
         (weights,) = saliency(actor.policy, actor.inputs, actor.acted.action, 0)
         assert torch.sum(weights.reshape(2, 8, 2, 8, 3), (1, 3, 4)).argmax() == lit
 

@@ -10,9 +10,9 @@ import pytest
 from gymnasium import spaces
 
 import pixelpg
+from pixelpg.interactive import watch, window
+from pixelpg.interactive.keys import Controls
 from pixelpg.preprocessing.actions import ActionCodec, describe_actions
-from pixelpg.recording import watch, window
-from pixelpg.recording.controls import Controls
 from tests.toy_games import Corners
 
 pygame = pytest.importorskip("pygame")

@@ -12,7 +12,6 @@ import pytest
 import torch
 
 import pixelpg
-from pixelpg.config.settings import Config
 from pixelpg.storage import archive
 from pixelpg.storage.archive import Damaged, load_archive, save_archive
 from pixelpg.storage.policies import load_policy
@@ -178,5 +177,5 @@ def test_a_run_is_never_overwritten(run, cli):
 
 def test_runs_that_start_together_get_folders_of_their_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    paths = [RunFolder.fresh(Config()).path for _ in range(2)]
+    paths = [RunFolder.fresh("pixelpg/Slingshot-v0", "ppo").path for _ in range(2)]
     assert paths == [Path("runs/slingshot-v0-ppo-1"), Path("runs/slingshot-v0-ppo-2")]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import pixelpg
+from pixelpg.storage.archive import load_archive, save_archive
 from pixelpg.storage.runs import RunFolder
 from tools.checks.make_fixtures import CURRENT
 
@@ -41,3 +42,15 @@ def test_a_dataset_in_a_newer_format_is_refused_with_its_version(tmp_path):
     (dataset / "dataset.json").write_text('{"version": 99}')
     with pytest.raises(pixelpg.InputError, match="format 99"):
         pixelpg.evaluate(CURRENT / "policy.safetensors", dataset=dataset)
+
+
+def test_a_run_that_names_slingshot_by_its_old_path_plays_and_resumes(tmp_path):
+    old = "pixelpg.envs.slingshot.env:SlingshotEnv"
+    config = {"env.count": 1, "learn.rollout_steps": 4, "frames.size": 8, "model.width": 4}
+    folder = RunFolder(pixelpg.train(steps=4, config=config, out=tmp_path))
+    settings = folder.inside("config.toml")
+    settings.write_text(settings.read_text().replace("pixelpg/Slingshot-v0", old))
+    policy = load_archive(path := folder.inside("policy.safetensors"))
+    save_archive(path, "policy", policy | {"env": policy["env"] | {"id": old}})
+    assert pixelpg.evaluate(tmp_path, episodes=2).env == "pixelpg/Slingshot-v0"
+    assert pixelpg.resume(tmp_path, steps=8).steps == 8

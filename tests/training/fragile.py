@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 import psutil
 
+from pixelpg.envs.batch import SEED_HALF
 from pixelpg.games.slingshot.env import SlingshotEnv
 
 FRAGILE = f"{__file__}:Fragile"
@@ -40,7 +41,10 @@ SIGNALS = {
 
 
 class Fragile(gym.Env):
-    """Fails at its step `at` as the file `fault` in the folder `cues` says, while that is there."""
+    """Fails at its step `at` as the file `fault` in the folder `cues` says, while that is there.
+
+    It lets the trial pass, so that there is a run to resume.
+    """
 
     observation_space = gym.spaces.Box(0, 1, (2,), np.float32)
     action_space = gym.spaces.Discrete(2)
@@ -53,11 +57,12 @@ class Fragile(gym.Env):
     def reset(self, *, seed=None, options=None):
         self.rng, self.left = np.random.default_rng(seed if self.seeded else None), 7
         self.hand = self.rng.random(2, np.float32)
+        self.on_trial = SEED_HALF <= seed < SEED_HALF + 1000
         return self.hand, {}
 
     def step(self, action):
         self.steps += 1
-        if self.cues and self.steps == self.at and self._on_chosen_worker():
+        if self.cues and self.steps == self.at and not self.on_trial and self._on_chosen_worker():
             with contextlib.suppress(FileNotFoundError):
                 _fail(Path(self.cues, "fault").read_text())
         reward, self.hand = float(self.hand[action]), self.rng.random(2, np.float32)

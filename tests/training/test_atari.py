@@ -1,33 +1,28 @@
-from functools import partial
-
 import pytest
 import torch
 
 import pixelpg
 from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.backend.trees import leaves
-from pixelpg.config.resolving import user_layer
 from pixelpg.storage.policies import load_policy
-from pixelpg.training.build import new_policies
-from pixelpg.training.collector import open_collector
-from pixelpg.training.plan import make_plan
-from pixelpg.training.trainer import Trainer
+from tests.plans import plan_for, trainer_for, updates
 
+pytestmark = pytest.mark.usefixtures("brief_trial")
 GAME = "BreakoutNoFrameskip-v4"
 SMALL = {"env.count": 3, "learn.rollout_steps": 8, "model.width": 16}
 
 
 def plan_with(settings):
-    return make_plan(user_layer(None, SMALL | settings, {}), GAME)
+    return plan_for(SMALL | settings, GAME)
 
 
 def weights_after_three_updates(settings):
-    plan = plan_with(settings | {"frames.size": 36, "steps": 72})
+    plan = plan_with(settings | {"frames.size": 36, "steps": 72, "threads": 2})
     runtime = Runtime(torch.device("cpu"), Streams(0), env_count=3)
-    trainer = Trainer(plan, new_policies(plan), runtime, partial(open_collector, cores=2))
-    assert len(list(trainer.updates())) == 3
-    rollout = trainer.collector.collect().rollouts["agent"]
-    trainer.close()
+    trainer = trainer_for(plan, runtime)
+    assert len(list(updates(trainer))) == 3
+    rollout = trainer.collector.collect()[0]["agent"]
+    trainer.collector.close()
     return [*trainer.policies["agent"].state_dict().values(), *leaves(rollout.acted)]
 
 
@@ -62,4 +57,4 @@ def test_a_loaded_policy_brings_its_frame_size(first, second, tmp_path):
 
     earlier = train("earlier", first)
     later = train("later", second | {"teams.agent.load": str(earlier.path)})
-    assert load_policy(later).layout == load_policy(earlier).layout
+    assert load_policy(later).specs == load_policy(earlier).specs

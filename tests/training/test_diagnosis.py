@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import pixelpg
-from pixelpg.storage.baselines import Baseline
+from pixelpg.storage.runs import Baseline
 from pixelpg.training import diagnosis
 from tests.envs.moving_games import Drift
 from tests.envs.tasks import Cue, bands

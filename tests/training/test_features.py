@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 import pixelpg
-from pixelpg.nets.resnet import ResNet18
+from pixelpg.nets.encoders import ResNet18
 from pixelpg.specs import SOLO
 from pixelpg.storage.policies import load_policy
 from tests.envs import awkward_envs

@@ -10,10 +10,10 @@ import pytest
 from tensorboard.backend.event_processing import plugin_event_accumulator as loader
 
 import pixelpg
-from pixelpg.storage import logs
+from pixelpg.envs.batch import Episode
+from pixelpg.storage import metrics
 from pixelpg.storage.runs import RunFolder
-from pixelpg.training.evaluations import Evaluations
-from pixelpg.types import Episode
+from pixelpg.training.checkpoints import RunWriter
 from tests.toy_games import SMALL, Corners, Dice
 from tests.training.fragile import FRAGILE, TINY, TINY_FLAGS
 
@@ -21,7 +21,7 @@ from tests.training.fragile import FRAGILE, TINY, TINY_FLAGS
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """Trained for 160 steps, and without its last checkpoint."""
-    monkeypatch.setattr(logs, "BOARD_SECONDS", 0)
+    monkeypatch.setattr(metrics, "BOARD_SECONDS", 0)
     folder = RunFolder(pixelpg.train("CartPole-v1", config=TINY, out=tmp_path / "run"))
     folder.checkpoints()[-1].unlink()
     return folder
@@ -52,7 +52,7 @@ def test_the_best_policy_outlives_a_crash_before_the_next_checkpoint(tmp_path, m
     def episodes(*_, **__):
         return [Episode(0, score := next(scores), {"agent": score}, 1, False)]
 
-    monkeypatch.setattr(Evaluations, "play", episodes)
+    monkeypatch.setattr(RunWriter, "_play", episodes)
     config = TINY | {"eval.every": 16, "steps": 32, "checkpoint_every": 16}
     folder = RunFolder(pixelpg.train("CartPole-v1", config=config, out=tmp_path / "run"))
     best = folder.inside("best.safetensors").read_bytes()

@@ -10,15 +10,11 @@ import pytest
 from gymnasium import spaces
 
 import pixelpg
-from pixelpg.backend.ranks import Ranks
-from pixelpg.backend.runtime import make_runtime
-from pixelpg.config.resolving import setting_names, user_layer
+from pixelpg.config.layers import setting_names
 from pixelpg.errors import InputError
-from pixelpg.training.build import new_policies
-from pixelpg.training.plan import make_plan
-from pixelpg.training.trainer import Trainer
 from tests.algorithms.rig import Noise
 from tests.envs.moving_games import Drift
+from tests.plans import plan_for, trainer_for, updates
 
 # These choose what runs, where, or what is written about it.
 BY_DESIGN = {
@@ -54,10 +50,9 @@ SCENES = {
 
 
 def outcome(env, settings):
-    plan = make_plan(user_layer(None, settings, {}), env)
-    runtime = make_runtime(plan.config, Ranks(), plan.config.env.count)
-    trainer = Trainer(plan, new_policies(plan), runtime)
-    list(trainer.updates())
+    plan = plan_for(settings, env)
+    trainer = trainer_for(plan)
+    list(updates(trainer))
     weights = trainer.saved_policy().policies["agent"].parameters()
     digest = hashlib.sha256(b"".join(each.detach().numpy().tobytes() for each in weights))
     return digest.digest(), " ".join(plan.notes), plan.config
@@ -65,15 +60,15 @@ def outcome(env, settings):
 
 @pytest.mark.parametrize("algo", SCENES)
 def test_every_setting_changes_the_weights_or_gets_a_notice(algo, monkeypatch):
-    monkeypatch.setattr("pixelpg.envs.random_play.MOST_STEPS", 20)
-    monkeypatch.setattr("pixelpg.training.team_learner.AVERAGE_SHARE", 1)  # for so short a run
+    monkeypatch.setattr("pixelpg.envs.trial.MOST_STEPS", 20)
+    monkeypatch.setattr("pixelpg.learning.learner.AVERAGE_SHARE", 1)  # for so short a run
     env, base = SCENES[algo][0], SMALL | SCENES[algo][1] | {"algo": algo}
     weights, _, config = outcome(env, base)
     assert outcome(env, base)[0] == weights
     silent = []
-    for key in sorted(set(setting_names()) - BY_DESIGN):
+    for key in sorted(set(setting_names(config)) - BY_DESIGN):
         section, _, name = key.rpartition(".")
-        now = getattr(getattr(config, section, config), name)
+        now = getattr(getattr(config, section) if section else config, name)
         value = {"relu": "tanh", "tanh": "relu"}.get(now) if key == "model.activation" else None
         value = not now if isinstance(now, bool) else value or OTHER_VALUES[key]
         try:
@@ -87,7 +82,7 @@ def test_every_setting_changes_the_weights_or_gets_a_notice(algo, monkeypatch):
 
 
 def notes_of(env, settings):
-    return " ".join(make_plan(user_layer(None, settings, {}), env).notes)
+    return " ".join(plan_for(settings, env).notes)
 
 
 @pytest.mark.parametrize(

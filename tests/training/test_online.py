@@ -9,8 +9,8 @@ from gymnasium import spaces
 from PIL import Image
 
 import pixelpg
+from pixelpg.learning.learner import TeamLearner
 from pixelpg.storage.runs import RunFolder
-from pixelpg.training.team_learner import TeamLearner
 from tests.envs.tasks import Counter, Cue, Recall, bands
 from tools.checks.fault_run import leaves
 

@@ -1,5 +1,7 @@
 """The defaults follow from what is measured of a game."""
 
+import itertools
+import time
 from functools import partial
 
 import gymnasium as gym
@@ -10,28 +12,27 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 from torch import nn
 
 import pixelpg
-from pixelpg.config.resolving import user_layer
 from pixelpg.specs import SOLO
 from pixelpg.storage.policies import load_policy
 from pixelpg.storage.runs import RunFolder
-from pixelpg.training.plan import make_plan
 from tests.algorithms.rig import Rig
 from tests.algorithms.team_games import together
 from tests.envs.moving_games import Corridor, Drift, Pedals
+from tests.plans import plan_for
 
 QUICK = {"model.width": 32, "learn.rollout_steps": 16, "ppo.minibatch": 64}
 
 
 def plan_of(env, settings=None, preset=None):
-    return make_plan(user_layer(preset, settings, {"steps": 1000}), env)
+    return plan_for({"steps": 1000} | (settings or {}), env, preset)
 
 
 def seen(plan):
-    return plan.layout.teams[SOLO].inputs[0].shape
+    return plan.specs.teams[SOLO].inputs[0].shape
 
 
 def test_slingshot_keeps_its_one_frame():
-    plan = make_plan({})
+    plan = plan_for({})
     assert (plan.config.recipe, seen(plan), plan.config.steps) == ("pixels", (84, 84, 3), 60_000)
 
 
@@ -47,20 +48,42 @@ def test_slingshot_keeps_its_one_frame():
 def test_a_moving_game_gets_two_frames_of_a_size_that_suits_it(shape, shown):
     plan = plan_of(partial(Drift, shape))
     assert (plan.config.recipe, seen(plan)) == ("motion", shown)
-    assert not plan.config.learn.curiosity and plan.played.score == pytest.approx(4, abs=0.5)
+    assert not plan.config.learn.curiosity and plan.trial.played.score == pytest.approx(4, abs=0.5)
 
 
 def test_a_stack_of_the_games_own_is_not_stacked_again():
     assert seen(plan_of(lambda: FrameStackObservation(Drift((8, 8, 3)), 3))) == (8, 8, 9)
 
 
-def three_channels_only(shape):
-    return nn.Sequential(nn.Conv2d(3, 2, 8, 8), nn.Flatten())
+def any_channels(shape):
+    return nn.Sequential(nn.Conv2d(shape[0], 2, 8, 8), nn.Flatten())
 
 
-def test_an_encoder_of_ones_own_gets_the_picture_that_it_always_did():
-    plan = plan_of(partial(Drift, (8, 8, 3)), {"model.encoder": f"{__file__}:three_channels_only"})
-    assert seen(plan) == (84, 84, 3) and "frames.stack=2" in plan.recipe.reasons[-1]
+def test_an_encoder_of_ones_own_sees_motion_too():
+    plan = plan_of(partial(Drift, (8, 8, 3)), {"model.encoder": any_channels})
+    assert seen(plan) == (84, 84, 6)
+
+
+def test_the_trial_is_the_same_on_a_slow_machine_and_for_any_length_or_seed(monkeypatch):
+    def measured(**settings):
+        plan = plan_for(settings, Corridor)
+        return plan.trial.played.steps, plan.baseline, plan.recipe
+
+    expected = measured()
+    assert measured(steps=1, seed=7) == expected
+    monkeypatch.setattr(time, "perf_counter", itertools.count().__next__)  # a second for each look
+    assert measured() == expected
+
+
+def test_training_makes_the_game_once_before_the_copies_that_train(tmp_path):
+    made = []
+
+    def game():
+        made.append(Drift())
+        return made[-1]
+
+    pixelpg.train(game, steps=1, config=QUICK | {"env.count": 1}, out=tmp_path)
+    assert len(made) == 2
 
 
 def test_a_team_with_another_encoder_gets_its_own_optimiser():
@@ -103,8 +126,7 @@ def pong(**arguments):
         (lambda: FrameStackObservation(AtariPreprocessing(pong()), 4), 1, 1),
     ],
 )
-def test_atari_is_known_under_any_wrappers_and_nothing_is_done_twice(env, skip, stack, monkeypatch):
-    monkeypatch.setattr("pixelpg.envs.random_play.MOST_STEPS", 2)
+def test_atari_is_known_under_any_wrappers_and_nothing_is_done_twice(env, skip, stack, brief_trial):
     plan = plan_of(env)
     config = plan.config
     assert (config.recipe, config.env.frame_skip, config.frames.stack) == ("atari", skip, stack)

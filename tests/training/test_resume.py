@@ -7,7 +7,7 @@ import torch
 import pixelpg
 from pixelpg.storage.archive import load_archive
 from pixelpg.storage.runs import RunFolder
-from pixelpg.training.run_writer import RunWriter
+from pixelpg.training.checkpoints import RunWriter
 from tests.training.fragile import FRAGILE, TINY, TINY_FLAGS, Cues, last_line
 from tools.checks import fault_run
 from tools.checks.fault_run import differences

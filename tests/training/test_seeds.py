@@ -40,7 +40,7 @@ def test_seeds_train_at_the_same_time_where_there_are_cores(tmp_path, monkeypatc
             time.sleep(0.05)
         return gym.make("CartPole-v1")
 
-    monkeypatch.setattr("pixelpg.backend.device.usable_cores", lambda: 2)
+    monkeypatch.setattr("pixelpg.backend.runtime.usable_cores", lambda: 2)
     monkeypatch.setattr("pixelpg.training.seeds.RUN_BYTES", 1)
     config = TINY | {"env.timeout": 30}
     runs = pixelpg.train(waits_for_another, config=config, seeds=[3, 4], out=tmp_path / "runs")
@@ -58,7 +58,7 @@ def test_a_seed_that_fails_is_named_with_those_that_are_left(cores, tmp_path, mo
         return gym.wrappers.TransformReward(gym.make("CartPole-v1"), reward)
 
     out = tmp_path / "runs"
-    monkeypatch.setattr("pixelpg.backend.device.usable_cores", lambda: cores)
+    monkeypatch.setattr("pixelpg.backend.runtime.usable_cores", lambda: cores)
     monkeypatch.setattr("pixelpg.training.seeds.RUN_BYTES", 1)
     with pytest.raises(pixelpg.RunError, match="AssertionError"):
         pixelpg.train(breaks_in_the_second_run, config=TINY, seeds=[5, 7, 9], out=out)

@@ -54,7 +54,7 @@ def test_a_new_run_has_the_weights_network_and_preprocessing(unusual, tmp_path):
 def test_a_lone_policy_file_brings_its_preprocessing_to_a_team(unusual, tmp_path):
     file = shutil.copy(unusual / "policy.safetensors", tmp_path / "lone.safetensors")
     run = pixelpg.train(Corners, config=BRIEF | {"teams.agent.load": file}, out=tmp_path / "run")
-    assert load_policy(run).layout == load_policy(unusual).layout
+    assert load_policy(run).specs == load_policy(unusual).specs
     learner = pixelpg.OnlineAgent(
         Corners.observation_space, Corners.action_space, config={"teams.agent.load": file}
     )
@@ -63,7 +63,7 @@ def test_a_lone_policy_file_brings_its_preprocessing_to_a_team(unusual, tmp_path
 
 def test_a_stack_is_inherited_beside_an_input_that_has_none(cockpit, tmp_path):
     run = pixelpg.train(Cockpit, config=BRIEF, start_from=cockpit, out=tmp_path / "run")
-    assert load_policy(run).layout == load_policy(cockpit).layout
+    assert load_policy(run).specs == load_policy(cockpit).specs
 
 
 def test_what_was_learned_carries_over_to_larger_float_pictures(corners, tmp_path):

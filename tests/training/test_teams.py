@@ -6,12 +6,12 @@ import torch
 from gymnasium import spaces
 
 import pixelpg
-from pixelpg.config.resolving import user_layer
 from pixelpg.exporting.write import export
+from pixelpg.planning.inherit import user_layer
 from pixelpg.storage.policies import load_policy
-from pixelpg.training.plan import make_plan
 from tests.algorithms.rig import SMALL, Rig
 from tests.algorithms.team_games import Game, Signal, together
+from tests.plans import plan_for
 
 COLOURS = together("red_0", "red_1", "blue_0", actions={"blue_0": spaces.Discrete(3)})
 
@@ -51,7 +51,7 @@ def same_weights(run, other, team):
     ],
 )
 def test_agents_are_grouped_into_teams(env, settings, expected):
-    teams = make_plan(user_layer(None, settings, {}), env).layout.teams
+    teams = plan_for(settings, env).specs.teams
     assert {name: " ".join(team.agents) for name, team in teams.items()} == expected
 
 
@@ -229,7 +229,7 @@ def test_a_pettingzoo_pixel_game_trains_evaluates_and_records(cli, tmp_path):
     settings = ["env.count=1", "learn.rollout_steps=8", "frames.size=36", "env.backend=serial"]
     flags = [f"--set={setting}" for setting in settings]
     assert cli("train", "butterfly/cooperative_pong_v6", "--steps=8", "--out", run, *flags)[0] == 0
-    (team,) = load_policy(run).layout.teams.values()
+    (team,) = load_policy(run).specs.teams.values()
     assert (team.agents, team.inputs[0].kind) == (("paddle_0", "paddle_1"), "picture")
     code, out, _ = cli("eval", run, "--episodes=1", "--max-steps=4", "--json")
     assert (code, len(json.loads(out)["returns"])) == (0, 1)

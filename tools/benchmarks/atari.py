@@ -98,8 +98,7 @@ def pong(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
 def atari5(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
     """Five games with sticky actions that predict the median of 57 (Aitchison et al. 2023)."""
     from pixelpg.config.settings import EnvSettings
-    from pixelpg.envs.factory import EnvFactory
-    from pixelpg.evaluation.references import reference_for
+    from pixelpg.evaluation.compare import reference_for
 
     envs, seed = [f"ALE/{game}-v5" for game in ATARI_5], options.seeds[0]
     missing = [env for env in envs if f"{env}, seed {seed}" not in saved.get("scores", {})]
@@ -107,7 +106,7 @@ def atari5(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]
     result, exponent = {}, 0.0
     for env, (game, weight) in zip(envs, ATARI_5.items(), strict=True):
         result[game] = runs[f"{env}, seed {seed}"]["mean_of_100"]
-        percent = 100 * reference_for(EnvFactory(EnvSettings(id=env))).normalize(result[game])
+        percent = 100 * reference_for(EnvSettings(id=env)).normalize(result[game])
         exponent += weight * math.log10(1 + max(percent, 0))
     return {"score": round(10**exponent - 1, 1), "seed": seed, "games": result}
 
@@ -193,9 +192,9 @@ def slingshot(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, A
 
 
 def atari_defaults() -> dict[str, Any]:
-    from pixelpg.training.plan import make_plan
+    from pixelpg.planning.plan import make_plan
 
-    return make_plan({}, PONG).config.model_dump(mode="json")
+    return json.loads(make_plan({"env": {"id": PONG}}).config.model_dump_json())
 
 
 def mean_of_last_episodes(lines: list[dict[str, Any]], count: int) -> float:

@@ -7,26 +7,26 @@ The logs stay in memory, and are cut into independent datasets of each size.
 
 import argparse
 from collections import defaultdict
+from contextlib import closing
 
 import numpy as np
 
+from pixelpg.agent import Actor
+from pixelpg.envs.batch import EnvBatch
+from pixelpg.evaluation.episodes import Evaluator, play
 from pixelpg.evaluation.evaluate import evaluate
-from pixelpg.evaluation.evaluator import Evaluator, play
 from pixelpg.maths.importance import estimate
-from pixelpg.nets.actor import Actor
 from pixelpg.specs import SOLO
 from pixelpg.storage.policies import load_policy
-from pixelpg.storage.trust import factory_for
-
-SIDE_BY_SIDE = 32
+from pixelpg.storage.trust import Trust
 
 
 def log_episodes(target_run: str, logger_run: str, count: int) -> tuple[list, list]:
     """For each of the logger's episodes, the log of each step's ratio, and each reward."""
     logger, target = load_policy(logger_run), load_policy(target_run).policies[SOLO]
-    evaluator = Evaluator(logger.layout, factory_for(logger.env, None, trust=False))
+    evaluator = Evaluator(logger, Trust(logger_run).env(logger.env))
     log_ratios, rewards = defaultdict(list), defaultdict(list)
-    with evaluator.opened(SIDE_BY_SIDE) as envs:
+    with closing(EnvBatch(evaluator.open(count), False, evaluator.max_steps)) as envs:
         judge = Actor(target, envs.count)
         for transition in play(logger, envs, range(count), seed=1, greedy=False):
             rows, acted = transition.before.teams[SOLO], transition.actors[SOLO].acted

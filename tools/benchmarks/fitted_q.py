@@ -15,7 +15,7 @@ import numpy as np
 from scipy.stats import spearmanr
 
 import pixelpg
-from pixelpg.datasets.collect import log_episodes
+from pixelpg.evaluation.episodes import log_episodes
 from pixelpg.storage.runs import CONFIG, METRICS, POLICY, RunFolder
 
 

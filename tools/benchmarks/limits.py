@@ -12,13 +12,13 @@ import torch
 import torch.distributed as dist
 from torch.utils.flop_counter import FlopCounterMode
 
-from pixelpg.backend.device import keep_freed_memory, usable_cores
-from pixelpg.backend.runtime import Runtime, Streams
+from pixelpg.backend.runtime import Runtime, Streams, keep_freed_memory, usable_cores
 from pixelpg.nets.encoders import nature
-from pixelpg.training.build import new_policies
-from pixelpg.training.launch.workers import LOOPBACK
-from pixelpg.training.plan import make_plan
+from pixelpg.planning.networks import starting_policies
+from pixelpg.planning.plan import make_plan
+from pixelpg.training.collector import open_collector
 from pixelpg.training.trainer import Trainer
+from pixelpg.training.workers import LOOPBACK
 
 
 def machine_limit() -> dict[str, float]:
@@ -65,12 +65,11 @@ def gradient_costs() -> dict[str, Any]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     keep_freed_memory()
-    plan = make_plan({}, "PongNoFrameskip-v4")
+    plan = make_plan({"env": {"id": "PongNoFrameskip-v4"}, "threads": 1})
     config, runtime = plan.config, Runtime(torch.device("cpu"), Streams(0))
-    trainer = Trainer(plan, new_policies(plan), runtime)
-    updates = trainer.updates()
-    seconds = float(np.median(timeit.repeat(lambda: next(updates), number=1, repeat=7)))
-    trainer.close()
+    trainer = Trainer(plan, starting_policies(plan), runtime, open_collector)
+    seconds = float(np.median(timeit.repeat(lambda: trainer.update(0), number=1, repeat=7)))
+    trainer.collector.close()
     torch.set_num_threads(threads)
     steps = config.ppo.epochs * config.env.count * config.learn.rollout_steps / config.ppo.minibatch
     size = sum(parameter.numel() for parameter in trainer.policies["agent"].parameters())

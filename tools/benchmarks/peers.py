@@ -63,7 +63,7 @@ def _like_ours(recipe: dict[str, Any]) -> dict[str, Any]:
     """All that its settings can express: not Muon, nor the normalisation of pixels and values."""
     from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
-    from pixelpg.learning.schedules import value_at
+    from pixelpg.learning.optimiser import value_at
     from pixelpg.nets.encoders import fast
 
     class Encoder(BaseFeaturesExtractor):

@@ -11,13 +11,11 @@ import tempfile
 from pathlib import Path
 
 import pixelpg
-from pixelpg.config.settings import CONFIG_VERSION
-from pixelpg.datasets import files
-from pixelpg.datasets.collect import collect
-from pixelpg.storage.archive import VERSIONS
+from pixelpg.evaluation.episodes import collect
+from pixelpg.storage.migrations import VERSIONS
 from pixelpg.storage.runs import CONFIG, METRICS, POLICY, RunFolder
 
-FORMATS = CONFIG_VERSION, VERSIONS["policy"], VERSIONS["checkpoint"], files.VERSION
+FORMATS = [VERSIONS[kind] for kind in ("config", "policy", "checkpoint", "dataset")]
 CURRENT = Path(__file__).parents[2] / "tests/fixtures" / f"formats-{'.'.join(map(str, FORMATS))}"
 TINY = {"device": "cpu", "steps": 32, "env.count": 2, "learn.rollout_steps": 8}
 WITH_MEMORY = {"model": {"branches": [4], "hidden": [], "core": "lstm", "core_width": 4}}

@@ -12,24 +12,27 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from pixelpg.algorithms import LEARNERS, find_learner
-from pixelpg.config.settings import Config, LearnerSettings, TeamSettings
+from pixelpg.algorithms import DEFAULT_ALGO, LEARNERS, find_learner, learner_tables
+from pixelpg.config.code_refs import CodeRef
+from pixelpg.config.layers import validate
+from pixelpg.config.settings import Config, TeamSettings
 
 PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
 RECIPES = Path(__file__).parents[2] / "pixelpg" / "config" / "recipes.toml"
 MARKER = "<!-- tools/checks/settings_docs.py writes everything below. -->\n"
-KINDS = {bool: "true, false", int: "whole number", float: "number", str: "text"}
+KINDS = {bool: "true, false", int: "whole number", float: "number", str: "text", CodeRef: "text"}
 
 
 def page() -> str:
     written = PAGE.read_text("utf-8").partition(MARKER)[0]
     tables = [_recipes(), _table("The run", "", Config)]
-    # What a user sets first comes first; the learner's sections are Config's base class.
-    for name in sorted(Config.model_fields, key=lambda name: name not in ("env", "frames")):
-        if isinstance(section := Config.model_fields[name].default, BaseModel):
+    # What a user sets first comes first.
+    config = validate({}, learner_tables())
+    for name, section in sorted(config, key=lambda pair: pair[0] not in ("env", "frames")):
+        if isinstance(section, BaseModel):
             tables.append(_table(f"`{name}`", f"{name}.", type(section)))
     tables.append(_table("`teams.NAME`", "teams.NAME.", TeamSettings))
-    sections = ", ".join(f"`{name}`" for name in LearnerSettings.model_fields)
+    sections = ", ".join(f"`{name}`" for name in config.team_tables)
     return f"{written}{MARKER}{''.join(tables)}\nA team may also set its own {sections}.\n"
 
 
@@ -57,7 +60,8 @@ def _table(title: str, prefix: str, model: type[BaseModel]) -> str:
     rows = [f"\n### {title}\n", "| Key | Base default | Values | Meaning |", "|---|---|---|---|"]
     for name, field in model.model_fields.items():
         if field.description:
-            default = "none" if field.default is None else f"`{json.dumps(field.default)}`"
+            value = DEFAULT_ALGO if prefix + name == "algo" else field.default
+            default = "none" if value is None else f"`{json.dumps(value)}`"
             meaning = " ".join(field.description.split()).replace("|", "\\|")
             rows.append(f"| `{prefix}{name}` | {default} | {_values(field)} | {meaning} |")
     return "\n".join(rows) + "\n"

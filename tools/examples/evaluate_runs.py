@@ -12,8 +12,7 @@ from pathlib import Path
 import pixelpg
 from pixelpg.errors import printable
 from pixelpg.evaluation.plot import COLOURS, figure_file
-from pixelpg.storage.files import write_atomically
-from pixelpg.storage.outputs import checked_file
+from pixelpg.storage.files import checked_file, write_atomically
 
 
 def evaluate_all(folder: Path, **options: object) -> tuple[list[dict], int]:

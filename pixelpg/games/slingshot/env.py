@@ -7,6 +7,8 @@ import numpy as np
 
 from pixelpg.games.slingshot import animation, art, levels, observation
 
+_PULL, _DOTS = 30, 7
+
 
 class SlingshotEnv(gym.Env[np.ndarray, int]):
     """Choose a launch angle in whole degrees. There is a shot per target, and each hit pays
@@ -75,3 +77,14 @@ class SlingshotEnv(gym.Env[np.ndarray, int]):
 
     def _scene(self) -> art.Scene:
         return art.Scene(self.level, self._target_count, self._shots_left, self._angle)
+
+
+def aimed(env: SlingshotEnv, angle: int) -> np.ndarray:
+    """What a person sees while choosing: the sling drawn back,
+    with dots along the line in which the stone would leave."""
+    canvas, origin = art.field(env.level), art.to_pixels(*levels.SLING)
+    for dot in range(_DOTS):
+        art.disc(canvas, art.towards(origin, angle, 30 + 16 * dot), 3.5 - 0.3 * dot, art.CREAM)
+    art.sling(canvas, angle, _PULL, loaded=True)
+    art.hud(canvas, env._scene()._replace(angle=angle))
+    return canvas

@@ -9,7 +9,7 @@ import pytest
 
 import pixelpg
 from pixelpg.storage.runs import RunFolder
-from pixelpg.training.launch import signals
+from pixelpg.training import job
 from tests.training.fragile import PATIENCE, PIXELPG, Cues, last_line, wait_for
 
 
@@ -83,12 +83,12 @@ def test_a_killed_run_takes_even_its_frozen_workers_and_environments_with_it(cue
 
 def test_a_second_ctrl_c_stops_at_once_but_an_echo_of_the_first_does_not(monkeypatch):
     before = signal.getsignal(signal.SIGINT)
-    with signals.stop_requests(announce=False) as asked:
-        monkeypatch.setattr(signals, "REPEAT_SECONDS", PATIENCE)
+    with job.stop_requests(announce=False) as asked:
+        monkeypatch.setattr(job, "REPEAT_SECONDS", PATIENCE)
         signal.raise_signal(signal.SIGINT)
         signal.raise_signal(signal.SIGINT)
         assert asked()
-        monkeypatch.setattr(signals, "REPEAT_SECONDS", 0.01)
+        monkeypatch.setattr(job, "REPEAT_SECONDS", 0.01)
         time.sleep(0.02)
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)

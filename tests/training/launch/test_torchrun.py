@@ -12,7 +12,7 @@ import pytest
 
 import pixelpg
 from pixelpg.storage.runs import RunFolder
-from pixelpg.training.launch.workers import LOOPBACK
+from pixelpg.training.workers import LOOPBACK
 from tests.training import fragile
 from tests.training.fragile import PATIENCE, wait_for
 

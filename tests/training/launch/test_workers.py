@@ -4,7 +4,6 @@ import copy
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import gymnasium as gym
 import pytest
@@ -15,16 +14,16 @@ from pixelpg.algorithms import find_learner
 from pixelpg.backend.ranks import Ranks
 from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.backend.trees import tree_map
-from pixelpg.config.reading import expand
+from pixelpg.config.layers import expand
+from pixelpg.learning.learner import TeamLearner
+from pixelpg.planning.inherit import user_layer
 from pixelpg.storage.archive import load_archive, save_archive
 from pixelpg.storage.runs import RunFolder
+from pixelpg.storage.trust import Trust
 from pixelpg.training import session
-from pixelpg.training.build import new_policies
 from pixelpg.training.job import Job
-from pixelpg.training.launch.workers import LOOPBACK
-from pixelpg.training.plan import make_plan
-from pixelpg.training.team_learner import TeamLearner
-from pixelpg.training.trainer import Trainer
+from pixelpg.training.workers import LOOPBACK
+from tests.plans import plan_for, trainer_for
 from tests.training.fragile import FRAGILE, PATIENCE, PIXELPG, TINY, Cues, last_line, wait_for
 from tools.checks.fault_run import FORKS, RELAY, differences, leaves
 
@@ -59,10 +58,10 @@ def update_on_a_share(ranks, shares, out):
     # This RMSProp starts out as plain descent, so a gradient of the wrong size shows in the step.
     plain = {"optim.name": "rmsprop", "optim.max_grad_norm": 0, "optim.lr": 0.01}
     settings = expand(TINY | plain | {"env.count": 6, "ppo.minibatch": 10_000, "ppo.epochs": 2})
-    plan = make_plan(settings | {"algo": "reinforce"}, "CartPole-v1")
-    policies = new_policies(plan)
-    experience = Trainer(plan, policies, Runtime(CPU, Streams(0))).collector.collect()
-    rollout = tree_map(lambda x: x[:, shares[ranks.rank]], experience.rollouts["agent"])
+    plan = plan_for(settings | {"algo": "reinforce"}, "CartPole-v1")
+    trainer = trainer_for(plan)
+    policies, (rollouts, *_) = trainer.policies, trainer.collector.collect()
+    rollout = tree_map(lambda x: x[:, shares[ranks.rank]], rollouts["agent"])
     result = {"rows": int(rollout.live.sum()), "start": policies["agent"].state_dict()}
     with ranks.joined():
         ranks.configure(CPU, PATIENCE)
@@ -70,7 +69,7 @@ def update_on_a_share(ranks, shares, out):
             policy = copy.deepcopy(policies["agent"])
             runtime = Runtime(CPU, Streams(0, ranks.rank), ranks)
             team_learner = TeamLearner(
-                "agent", policy, replace(plan, learner=find_learner(algo)), runtime
+                policy, find_learner(algo), plan.config.for_team("agent"), runtime
             )
             team_learner.learn(rollout, 0.0)
             result[algo] = policy.state_dict()
@@ -109,18 +108,19 @@ def run_in_step(ranks, job, last_step=None):
 
 @pytest.mark.parametrize("algo", [*ON_POLICY, "dqn"])
 def test_every_algorithm_trains_and_resumes_with_workers(algo, tmp_path, capfd):
-    settings = expand(TINY | {"algo": algo, "steps": 200, "ppo.target_kl": 1e-7, "ppo.epochs": 3})
+    own = {"algo": algo, "steps": 200, "ppo.target_kl": 1e-7, "ppo.epochs": 3, "env.id": RELAY}
+    settings = user_layer(None, TINY | own, {})
     alone, stopped = tmp_path / "alone", tmp_path / "stopped"
-    as_workers(2, tmp_path, run_in_step, Job(settings, RELAY, alone))
-    as_workers(2, tmp_path, run_in_step, Job(settings, RELAY, stopped), 60)
+    as_workers(2, tmp_path, run_in_step, Job(settings, alone))
+    as_workers(2, tmp_path, run_in_step, Job(settings, stopped), 60)
     assert 60 < RunFolder(stopped).load_checkpoint()["step"] < 200
-    as_workers(2, tmp_path, run_in_step, Job({}, None, stopped, resume=True, trust=True))
+    as_workers(2, tmp_path, run_in_step, Job({}, stopped, trust=Trust(stopped, True)))
     assert not differences(alone, stopped)
     assert len(list(alone.glob("tensorboard/*"))) == 1
 
     if algo == "dqn":  # the added worker needs a replay
         as_workers(
-            3, tmp_path, run_in_step, Job({"steps": 300}, None, stopped, resume=True, trust=True)
+            3, tmp_path, run_in_step, Job({"steps": 300}, stopped, trust=Trust(stopped, True))
         )
         assert len(RunFolder(stopped).load_checkpoint()["workers"]) == 3
     capfd.readouterr()
@@ -185,6 +185,6 @@ def test_workers_know_an_id_that_the_script_registered(tmp_path, monkeypatch):
 
 
 def test_more_workers_than_fit_are_refused_at_once(cli, monkeypatch):
-    monkeypatch.setattr("pixelpg.training.launch.workers.WORKER_BYTES", 10**15)
+    monkeypatch.setattr("pixelpg.training.workers.WORKER_BYTES", 10**15)
     code, _, err = cli("train", "--workers", 2)
     assert (code, "Lower --workers" in err) == (2, True)

@@ -1,0 +1,92 @@
+"""The commands that open a window."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from pixelpg.cli import options
+from pixelpg.cli.training import ENV_HELP, Assignments, ConfigFile, Preset
+from pixelpg.errors import command_line, printable
+from pixelpg.planning.inherit import inherit, user_layer
+
+Episodes = Annotated[
+    int | None, Option(min=1, metavar="N", help="Stop after so many.  [default: at Esc]")
+]
+
+
+def watch(
+    context: Context,
+    run: options.Run,
+    env: options.Env = None,
+    episodes: Episodes = None,
+    seed: options.Seed = 0,
+    greedy: options.Greedy = False,
+    max_steps: options.MaxSteps = None,
+    overlay: Annotated[
+        str | None, Option(metavar="NAMES", help="Any of policy,value,saliency,input.")
+    ] = None,
+    trust: options.Trust = False,
+) -> None:
+    """Watch a run play in a window. It follows a run that is still training."""
+    from pixelpg.interactive.watch import watch
+
+    if scores := watch(**options.given(context)):
+        print(f"Mean score {fmean(scores):.4g} over {len(scores):,} episode(s)")
+
+
+def play(
+    context: Context,
+    out: Annotated[Path, Option(metavar="DIR", help="A new folder for the dataset.")],
+    env: Annotated[str | None, Argument(help=f"{ENV_HELP} The default is Slingshot.")] = None,
+    episodes: Episodes = None,
+    keys: Annotated[
+        str | None,
+        Option(metavar="KEY=ACTION,...", help="Your own keys, as in none=0,left=1,up+space=2."),
+    ] = None,
+    seed: Annotated[
+        int | None, Option(min=0, metavar="N", help="Picks the levels.  [default: new ones]")
+    ] = None,
+    preset: Preset = None,
+    config: ConfigFile = None,
+    assignments: Assignments = None,
+) -> None:
+    """Play with the keyboard, and log it for `train --demos`."""
+    from pixelpg.datasets.logger import Logger, new_dataset
+    from pixelpg.datasets.origin import check_solo
+    from pixelpg.interactive.play import KeyboardGame
+    from pixelpg.interactive.window import Window
+    from pixelpg.planning.plan import make_plan
+    from pixelpg.specs import SOLO
+
+    folder = new_dataset(out)
+    settings = user_layer(preset, options.settings(config, assignments), {"env": env})
+    instead = "Play on a machine with a screen, or log a policy with `pixelpg collect`."
+    with contextlib.ExitStack() as stack:
+        window = stack.enter_context(contextlib.closing(Window("pixelpg play", instead)))
+        plan = make_plan(*inherit(settings))
+        check_solo(plan.specs)
+        logger = Logger(folder, plan.specs.teams[SOLO], plan.config.env)
+        stack.callback(logger.close)
+        logger.open("npz", plan.trial.agents.spaces[SOLO])
+        game = KeyboardGame(window, plan.config.env, plan.specs, logger, keys)
+        stack.callback(game.close)
+        played = game.play(episodes, seed)
+    if not played:
+        print("No episode ended, so nothing was logged.")
+        return
+    steps, score = sum(each.length for each in played), fmean(each.score for each in played)
+    print(
+        f"Wrote {printable(out)}: {len(played):,} episodes, {steps:,} steps, mean score {score:.4g}"
+    )
+    words = ["train", plan.config.env.id, "--demos", str(out)]
+    words += ["--preset", preset] if preset else []
+    words += ["--config", str(config)] if config else []
+    words += [word for assignment in assignments or () for word in ("--set", assignment)]
+    print(f"Next:\n  {context.find_root().info_name} {printable(command_line(words))}")
+
+
+COMMANDS: dict[str, Callable[..., None]] = {"watch": watch, "play": play}

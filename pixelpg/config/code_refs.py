@@ -1,0 +1,149 @@
+"""The one reference to a user's code: a game, a wrapper, an encoder, a learner or a hook."""
+
+import importlib
+import importlib.util
+import inspect
+import os
+import re
+import sys
+import traceback
+import zlib
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Self
+
+import gymnasium as gym
+
+from pixelpg.backend.guard import EnvGuard, our_folder
+from pixelpg.errors import InputError, suggest
+
+
+class CodeRef(str):
+    """A built-in name, an id, `package.module:name` or `path/file.py:name`.
+
+    Settings are saved as text, so this is a string. Where Python code gave a class, a function or
+    an environment in place of a name, the string carries it as `target`, into other processes too.
+    """
+
+    target: Any = None
+
+    @classmethod
+    def of(cls, value: Any) -> "CodeRef":
+        if isinstance(value, CodeRef):
+            return value
+        if isinstance(value, str | os.PathLike):
+            return cls(os.fspath(value))
+        if inspect.isclass(value) or inspect.isfunction(value):
+            return cls.carrying(f"{value.__module__}:{value.__qualname__}", value)
+        # Its class alone would rebuild an instance or a partial without its arguments.
+        return cls.carrying(
+            f"<instance>:{type(getattr(value, 'unwrapped', value)).__name__}", value
+        )
+
+    @classmethod
+    def carrying(cls, name: str, target: Any) -> "CodeRef":
+        ref = cls(name)
+        ref.target = target
+        return ref
+
+    @property
+    def location(self) -> str:
+        return self.rpartition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.rpartition(":")[2]
+
+    @property
+    def is_code(self) -> bool:
+        """Whether using it runs code that it names."""
+        return ":" in self
+
+    @property
+    def is_instance(self) -> bool:
+        return self.target is not None and not callable(self.target)
+
+    @property
+    def importable(self) -> bool:
+        """Whether a command, given the text alone, could find it."""
+        return bool(self) and not re.search("^__main__:|<(lambda|locals|instance)>", self)
+
+    @property
+    def at_hand(self) -> Any:
+        """The object, if it was given or the running script defines it."""
+        if self.target is None and self.location == "__main__":
+            return getattr(sys.modules["__main__"], self.name, None)
+        return self.target
+
+    def load(self) -> Any:
+        if self.target is not None:
+            return self.target
+        module = self.import_module()
+        if not hasattr(module, self.name):
+            hint = suggest(self.name, dir(module))
+            raise InputError(f"{self}: the module has no {self.name!r}.{hint}")
+        return getattr(module, self.name)
+
+    def import_module(self) -> ModuleType:
+        """Import what stands before the colon."""
+        load = _import_file if self.location.endswith(".py") else _import_module
+        try:
+            with EnvGuard(self.location).running():
+                return load(self.location)
+        except InputError:
+            raise
+        except (Exception, SystemExit) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            fixes = (
+                f"Correct {f.filename}, line {f.lineno}" for f in frames if f.name == "<module>"
+            )
+            fix = next(fixes, "Give package.module:name or path/file.py:name")
+            raise InputError(
+                f"can't import {self.location!r}: {type(error).__name__}: {error}. "
+                f"{fix}, or install what it needs."
+            ) from error
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process has neither the running script, nor the ids that it registered."""
+        specs = [
+            spec for key, spec in gym.registry.items() if self in (key, key.rpartition("-v")[0])
+        ]
+        return _rebuild, (str(self), self.at_hand, specs)
+
+
+def _rebuild(name: str, target: Any, specs: list[gym.envs.registration.EnvSpec]) -> CodeRef:
+    for spec in specs:
+        if isinstance(spec.entry_point, str):  # imported later, it would register the id again
+            importlib.import_module(spec.entry_point.partition(":")[0])
+        gym.registry[spec.id] = spec
+    return CodeRef.carrying(name, target)
+
+
+def _import_module(module: str) -> ModuleType:
+    # `python -m` has the working folder on its path; the installed command should act the same.
+    if str(our_folder()) not in sys.path:
+        sys.path.append(str(our_folder()))
+    return importlib.import_module(module)
+
+
+def _import_file(location: str) -> ModuleType:
+    path = (our_folder() / Path(location).expanduser()).resolve()
+    if not path.is_file():
+        raise InputError(f"there is no file {path}. Check the path before the colon.")
+    name = f"_pixelpg_user_{zlib.crc32(bytes(path)):08x}"
+    if name in sys.modules:
+        return sys.modules[name]
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))  # the file may import its siblings
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except BaseException:
+        del sys.modules[name]
+        raise
+    return module

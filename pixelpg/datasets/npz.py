@@ -1,0 +1,149 @@
+"""A dataset is a folder of `.npz` files, an episode each. Both directions go a step at a time."""
+
+import contextlib
+import json
+import math
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from pixelpg.datasets.origin import Origin
+from pixelpg.errors import InputError
+from pixelpg.specs import Keys
+from pixelpg.storage.archive import Damaged
+from pixelpg.storage.files import natural_key, replacing, write_atomically, writing
+from pixelpg.storage.migrations import VERSIONS, check_version
+
+FORMAT, VERSION, HEADER = "pixelpg-dataset", VERSIONS["dataset"], "dataset.json"
+MAX_ARRAY_BYTES = 2**30  # of what is held at once; a small file can claim far more
+_UNREADABLE = OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError
+
+
+def array_name(stem: str, keys: Keys) -> str:
+    """`observations`, or `observations.camera` for a leaf of a nested space."""
+    return ".".join(map(str, (stem, *keys)))
+
+
+def write_header(folder: Path, origin: Origin) -> None:
+    header = {"format": FORMAT, "version": VERSION, **origin.model_dump()}
+    write_atomically(folder / HEADER, json.dumps(header, indent=2).encode())
+
+
+def read_header(folder: Path) -> Origin:
+    if not (folder / HEADER).exists():
+        return Origin()
+    try:
+        header = json.loads((folder / HEADER).read_bytes())
+        check_version(folder, "dataset", header["version"])
+        return Origin.model_validate(header)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+        raise InputError(
+            f'{folder / HEADER} is damaged. It should hold {{"version": {VERSION}}}.'
+        ) from None
+
+
+def episode_files(folder: Path) -> list[Path]:
+    paths = (path for path in folder.glob("[!.]*") if path.suffix.lower() == ".npz")
+    return sorted(paths, key=natural_key)
+
+
+class EpisodeWriter:
+    """Rows wait in temporary files, since a `.npy` begins with how many there are."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._columns: dict[str, tuple[IO[bytes], np.ndarray]] = {}
+        self._length = 0
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        with writing(self._path):
+            for name, value in row.items():
+                if name not in self._columns:
+                    file = tempfile.TemporaryFile(dir=self._path.parent)  # noqa: SIM115
+                    self._columns[name] = file, np.asarray(value)
+                spool, first = self._columns[name]
+                spool.write(np.asarray(value, first.dtype).tobytes())
+        self._length += 1
+
+    def finish(self, truncated: bool, last: Mapping[str, np.ndarray]) -> None:
+        """The observation after the last step isn't kept: no action was chosen on it."""
+        with (
+            replacing(self._path) as draft,
+            zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as file,
+        ):
+            for name, (spool, first) in self._columns.items():
+                header = npy.header_data_from_array_1_0(first)
+                header |= {"shape": (self._length, *first.shape), "fortran_order": False}
+                with file.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    npy.write_array_header_1_0(member, header)
+                    spool.seek(0)
+                    shutil.copyfileobj(spool, member)
+            with file.open("truncated.npy", "w") as member:
+                npy.write_array(member, np.array(truncated))
+
+    def close(self) -> None:
+        for spool, _ in self._columns.values():
+            with contextlib.suppress(OSError):
+                spool.close()
+
+
+class EpisodeReader:
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self.names = {name.removesuffix(".npy") for name in archive.namelist()}
+
+    def array(self, name: str) -> np.ndarray:
+        member, shape, fortran, dtype = self._open(name)
+        with member:
+            return _read(member, shape, dtype, "F" if fortran else "C")
+
+    def rows(self, name: str, steps: int) -> Iterator[np.ndarray]:
+        """The first `steps` rows. There may be one more: the observation after the last step."""
+        member, shape, fortran, dtype = self._open(name)
+        with member:
+            if not shape or shape[0] not in (steps, steps + 1):
+                raise InputError(f"`{name}` has shape {shape}, but there are {steps} rewards")
+            if fortran:
+                yield from _read(member, shape, dtype, "F")[:steps]
+            else:
+                yield from (_read(member, shape[1:], dtype, "C") for _ in range(steps))
+            member.read(math.prod(shape[1:]) * dtype.itemsize)  # the end checks the checksum
+
+    def _open(self, name: str) -> tuple[IO[bytes], tuple[int, ...], bool, np.dtype]:
+        if f"{name}.npy" not in self._archive.namelist():
+            raise InputError(f"it has no array `{name}`, only {sorted(self.names)}")
+        member = self._archive.open(f"{name}.npy")
+        first = npy.read_magic(member) == (1, 0)
+        header = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(member)
+        if header[2].kind not in "buif":
+            raise InputError(f"`{name}` holds {header[2]}, and only arrays of numbers are read")
+        return member, *header
+
+
+def _read(member: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, order: Any) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    if not 0 <= size <= MAX_ARRAY_BYTES:
+        raise InputError(f"an array of shape {shape} is too large")
+    return np.frombuffer(member.read(size), dtype).reshape(shape, order=order)
+
+
+@contextlib.contextmanager
+def open_episode(path: Path) -> Iterator[EpisodeReader]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            yield EpisodeReader(archive)
+    except InputError:
+        raise
+    except _UNREADABLE as error:
+        raise Damaged(
+            f"{path} is cut off or damaged ({error}). Copy it again, or remove it."
+        ) from None

@@ -1,0 +1,1 @@
+"""Where environments run. Each back end makes `RawStep`s and nothing else."""

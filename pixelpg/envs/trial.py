@@ -1,0 +1,282 @@
+"""The one trial of a game: what it declares, what its first steps show, and how random play goes.
+
+It counts steps and never seconds, so that it finds the same on every machine.
+"""
+
+import contextlib
+import copy
+import dataclasses
+import itertools
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+
+from pixelpg.config.settings import Config, EnvSettings
+from pixelpg.envs.backends.process import ProcessBackend
+from pixelpg.envs.backends.serial import LIVES_KEY, Backend, SerialBackend
+from pixelpg.envs.backends.vector import VectorBackend
+from pixelpg.envs.batch import SEED_HALF, EnvBatch, Episode, Rows, TimeStep, play_at_random
+from pixelpg.envs.emulator import ATARI_FRAME_SKIP, Emulator, find_emulator
+from pixelpg.envs.make import make_env
+from pixelpg.envs.wrappers import time_limit, unsaved_statistics
+from pixelpg.errors import InputError
+from pixelpg.preprocessing.actions import describe_actions
+from pixelpg.preprocessing.frames import ScaleCheck
+from pixelpg.preprocessing.observations import label, offers_inputs
+from pixelpg.preprocessing.preprocessor import RawStep
+from pixelpg.preprocessing.teams import Agents, make_specs
+from pixelpg.progress import progress
+from pixelpg.specs import SOLO, AgentSpecs, Input
+
+FIRST_STEPS = 5
+MOST_STEPS, MOST_EPISODES = 1000, 100
+PATIENT_STEPS = 2000  # while no episode has ended
+
+
+@dataclass
+class RandomPlay:
+    steps: int = 0
+    seconds: float = 0.0
+    episodes: list[Episode] = field(default_factory=list)
+    rewards: Counter[float] = field(default_factory=Counter)
+    changed: dict[str, bool] = field(default_factory=dict)  # whether each input ever did, by name
+    moved: bool = False  # a picture changed within an episode
+    lags: set[int] | None = (
+        None  # shifts along the channels that explain each change, as in a stack
+    )
+
+    @property
+    def score(self) -> float | None:
+        return fmean(episode.score for episode in self.episodes) if self.episodes else None
+
+    @property
+    def longest(self) -> int:
+        return max((episode.length for episode in self.episodes), default=self.steps)
+
+    @property
+    def stacked(self) -> bool:
+        """Whether the environment's pictures hold several frames already."""
+        return bool(self.lags)
+
+    @property
+    def informative_rewards(self) -> int:
+        """How many steps tell good play from bad: those with an unusual reward, and, where each
+        step pays the same, those that end an episode."""
+        usual, count = max(self.rewards.items(), key=lambda pair: pair[1], default=(0.0, 0))
+        endings = sum(not episode.truncated for episode in self.episodes) if usual else 0
+        return self.rewards.total() - count + endings
+
+    def doubts(self) -> list[str]:
+        """What is allowed, but is often a mistake."""
+        found = [f"{name} never changed." for name, did in self.changed.items() if not did]
+        if len(self.rewards) == 1 and len({episode.length for episode in self.episodes}) < 2:
+            found.append("every step paid the same, so random play gave nothing to learn from.")
+        if not self.episodes:
+            found.append("no episode ended. If none ever does, set env.max_steps to get a score.")
+        return found
+
+    def watch(self, before: Rows, after: Rows) -> None:
+        """Take note of one team's step."""
+        self.rewards.update(after.reward[before.live].tolist())
+        if after.first[0] or after.terminated[0] or not before.live[0]:
+            return
+        for old, new in zip(before.obs, after.obs, strict=True):
+            if new.ndim == 4 and not np.array_equal(old[0], new[0]):
+                self.moved, channels = True, new.shape[-1]
+                if self.lags is None:
+                    frames = [lag for lag in range(1, channels) if channels % lag == 0]
+                    self.lags = {*frames, *(-lag for lag in frames)}
+                self.lags = {lag for lag in self.lags if _slid(old[0], new[0], lag)}
+
+
+@dataclass(frozen=True)
+class Trial:
+    """What is known of a game before a policy plays it. `OnlineAgent` knows its spaces alone."""
+
+    agents: Agents
+    specs: AgentSpecs  # by which it was played
+    tried: bool = False
+    vector_count: int = 0  # the size of a ready-made vector environment
+    one_per_process: bool = False
+    time_limit: int | None = None
+    emulator: Emulator | None = None  # if it is an Atari game, under any wrappers
+    frame_skip: int = 1  # that suits it, unless the user has set one
+    has_lives: bool = False
+    # These choose where the environments run, which changes no result.
+    step_seconds: float = 0.0
+    step_cpu_seconds: float = 0.0
+    notes: tuple[str, ...] = ()
+    played: RandomPlay | None = None
+
+
+def try_game(asked: Config) -> Trial:
+    """For a new run. Random play sees single frames, in which a stack of the game's own shows."""
+    settings = asked.env
+    single = asked.model_copy(update={"frames": asked.frames.model_copy(update={"stack": 1})})
+    with contextlib.ExitStack() as stack:
+        env = _opened(settings, stack)
+        agents = _agents_of(env, settings)
+        trial = _declared(env, settings, agents, make_specs(agents, single)[0])
+        trial = dataclasses.replace(trial, frame_skip=_frame_skip(asked, trial))
+        if "frame_skip" not in settings.model_fields_set and trial.frame_skip > 1:
+            settings = settings.model_copy(update={"frame_skip": trial.frame_skip})
+            stack.close()
+            env = _opened(settings, stack)
+        backend = _in_this_process(env, settings, trial.specs)
+        trial = _first_steps(trial, backend)
+        if settings.backend == "process" and not (trial.vector_count or settings.id.is_instance):
+            stack.close()  # the user may have asked for a process because the game can crash one
+            backend = ProcessBackend(settings, trial.specs, 1)
+            stack.callback(backend.close)
+        played = _random_play(EnvBatch(backend, True, settings.max_steps))
+    return dataclasses.replace(trial, played=played)
+
+
+def try_game_for(specs: AgentSpecs, settings: EnvSettings, other_game: bool = False) -> Trial:
+    """For a saved policy. It refuses a game that the policy can't play."""
+    name, fix = settings.id, "Use the environment that the run was trained on."
+    with contextlib.ExitStack() as stack:
+        env = _opened(settings, stack)
+        agents = _agents_of(env, settings)
+        if agents.spaces.keys() != specs.agents.keys():
+            raise InputError(
+                f"{name} has agents {list(agents.spaces)}, the policy {list(specs.agents)}. {fix}"
+            )
+        for agent, team in specs.agents.items():
+            observations, actions = agents.spaces[agent]
+            if describe_actions(actions) != team.actions:
+                raise InputError(f"the actions of {name}, {actions}, aren't the policy's. {fix}")
+            if not offers_inputs(observations, team.own_inputs):
+                raise InputError(
+                    f"the observations of {name}, {observations}, aren't the policy's. {fix}"
+                )
+        # No input is prepared here, so that pictures on another scale get their own message.
+        blind = {key: team.model_copy(update={"inputs": ()}) for key, team in specs.teams.items()}
+        backend = _in_this_process(env, settings, AgentSpecs(teams=blind))
+        trial = _first_steps(_declared(env, settings, agents, specs), backend)
+    scales = ScaleCheck(specs)
+    for observations_seen in trial.agents.samples if other_game else ():
+        scales.see(observations_seen)
+    return trial
+
+
+def named_inputs(timestep: TimeStep, specs: AgentSpecs) -> dict[str, np.ndarray]:
+    """The inputs of each team's first member."""
+    return {
+        input_name(specs, name, spec): values[0]
+        for name, team in specs.teams.items()
+        for spec, values in zip(team.inputs, timestep.teams[name].obs, strict=True)
+    }
+
+
+def input_name(specs: AgentSpecs, team: str, spec: Input) -> str:
+    name = label(spec.path) if spec.kind in ("picture", "vector") else spec.kind
+    return f"{team}: {name}" if specs.multi_agent else name
+
+
+def _opened(settings: EnvSettings, stack: contextlib.ExitStack) -> Any:
+    env = make_env(settings)
+    stack.callback(settings.guard.close, env)
+    return env
+
+
+def _in_this_process(env: Any, settings: EnvSettings, specs: AgentSpecs) -> Backend:
+    if isinstance(env, VectorEnv):
+        return VectorBackend(settings, specs, env)
+    return SerialBackend(settings, specs, [env])
+
+
+def _agents_of(env: Any, settings: EnvSettings) -> Agents:
+    if isinstance(env, VectorEnv):
+        return Agents({SOLO: (env.single_observation_space, env.single_action_space)})
+    with settings.guard.stepping():
+        if not hasattr(env, "possible_agents"):
+            return Agents({SOLO: (env.observation_space, env.action_space)})
+        spaces = {
+            str(a): (env.observation_space(a), env.action_space(a)) for a in env.possible_agents
+        }
+    hidden = getattr(getattr(env, "unwrapped", None), "neighbours", None)
+    return Agents(spaces, multi_agent=True, neighbours=getattr(env, "neighbours", hidden))
+
+
+def _declared(env: Any, settings: EnvSettings, agents: Agents, specs: AgentSpecs) -> Trial:
+    with settings.guard.stepping():
+        emulator = find_emulator(env, settings.frame_skip)
+    return Trial(
+        agents,
+        specs,
+        tried=True,
+        vector_count=env.num_envs if isinstance(env, VectorEnv) else 0,
+        one_per_process=bool(getattr(env, "metadata", {}).get("one_per_process")),
+        time_limit=time_limit(env),
+        emulator=emulator,
+        notes=tuple(unsaved_statistics(env)),
+    )
+
+
+def _frame_skip(asked: Config, trial: Trial) -> int:
+    if trial.emulator is None:
+        return ATARI_FRAME_SKIP if asked.recipe == "atari" else 1
+    skips_already = trial.emulator.frames_per_step > 1 or "frameskip" in asked.env.kwargs
+    return 1 if skips_already or trial.vector_count else ATARI_FRAME_SKIP
+
+
+def _first_steps(trial: Trial, backend: Backend) -> Trial:
+    """Keep a few observations as the game gave them, and time a step with its share of a reset."""
+    samples, masked, lives = [], set[str](), list[bool]()
+
+    def watch(raw: RawStep) -> None:
+        names = list(trial.specs.agents)
+        masked.update(names[column] for (_, column), m in np.ndenumerate(raw.mask) if m is not None)
+        lives.extend(LIVES_KEY in info for info in raw.info.flat if info)
+        with contextlib.suppress(Exception):  # what can't be copied is no picture
+            seen = backend.reader.observations(raw)
+            samples.append(
+                {a: copy.deepcopy(seen[a]) for a in itertools.compress(names, raw.present[0])}
+            )
+
+    steps, clocks = play_at_random(EnvBatch(backend, True, watch=watch), SEED_HALF), []
+    for _ in itertools.islice(steps, FIRST_STEPS + 1):
+        clocks.append((time.perf_counter(), time.process_time()))
+    seconds, cpu_seconds = np.median(np.diff(clocks, axis=0), axis=0).tolist()
+    return dataclasses.replace(
+        trial,
+        agents=dataclasses.replace(trial.agents, samples=samples, masked=masked),
+        has_lives=any(lives),
+        step_seconds=seconds,
+        step_cpu_seconds=cpu_seconds,
+    )
+
+
+def _random_play(envs: EnvBatch) -> RandomPlay:
+    """One environment gets further into its episodes than many would in as many steps."""
+    timesteps, played, start = play_at_random(envs, SEED_HALF), RandomPlay(), time.perf_counter()
+    before = next(timesteps)
+    first = named_inputs(before, envs.specs)
+    played.changed = dict.fromkeys(first, False)
+    with progress("Steps of random play", None) as advance:
+        for step, timestep in enumerate(timesteps, 1):
+            played.steps += timestep.steps
+            played.episodes += timestep.episodes
+            for name, rows in timestep.teams.items():
+                played.watch(before.teams[name], rows)
+            if not all(played.changed.values()):
+                for name, values in named_inputs(timestep, envs.specs).items():
+                    played.changed[name] |= not np.array_equal(first[name], values)
+            before = timestep
+            advance()
+            most = MOST_STEPS if played.episodes else PATIENT_STEPS
+            if step >= most or len(played.episodes) >= MOST_EPISODES:
+                break
+    played.seconds = time.perf_counter() - start
+    return played
+
+
+def _slid(old: np.ndarray, new: np.ndarray, lag: int) -> bool:
+    old, new = (old, new) if lag > 0 else (new, old)
+    return np.array_equal(old[..., abs(lag) :], new[..., : -abs(lag)])

@@ -1,0 +1,180 @@
+"""Play whole episodes with a policy, on seeds that training never uses, and log them."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from numbers import Integral
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pixelpg.agent import Actor
+from pixelpg.backend.runtime import usable_cores
+from pixelpg.config.settings import EnvSettings
+from pixelpg.datasets.likelihood import ActionDistribution
+from pixelpg.datasets.logger import Logger, new_dataset
+from pixelpg.datasets.origin import check_solo
+from pixelpg.envs.backends.choose import choose_backend, open_backend
+from pixelpg.envs.backends.serial import Backend, SerialBackend
+from pixelpg.envs.batch import SEED_HALF, EnvBatch, Episode, TimeStep
+from pixelpg.envs.make import EnvLike, make_single
+from pixelpg.envs.trial import Trial, try_game_for
+from pixelpg.errors import InputError, flag
+from pixelpg.preprocessing.preprocessor import RawStep
+from pixelpg.progress import progress
+from pixelpg.specs import SOLO
+from pixelpg.storage.files import PathLike
+from pixelpg.storage.policies import SavedPolicy, load_policy
+from pixelpg.storage.trust import Trust
+
+SIDE_BY_SIDE = 16
+MAX_STEPS, ATARI_MAX_STEPS = 5_000, 27_000  # the second is the usual 30 minutes of play
+
+
+class Transition(NamedTuple):
+    """One step of a wave of episodes. Environment `e` plays episode `episodes[e]`."""
+
+    episodes: Sequence[int]
+    before: TimeStep
+    actors: dict[str, Actor]
+    actions: dict[str, np.ndarray]
+    after: TimeStep
+
+
+class Evaluator:
+    """An environment that has been checked against a policy."""
+
+    def __init__(
+        self,
+        saved: SavedPolicy,
+        settings: EnvSettings,
+        max_steps: int | None = None,
+        trial: Trial | None = None,
+        backend: str = "",
+    ) -> None:
+        """Training gives the `trial` and the `backend`, which it has already."""
+        if max_steps is not None:
+            _check_whole("max_steps", max_steps, 1)
+        other_game = settings.id.name != saved.env.id.name
+        self.specs, self.settings, self._backend = saved.specs, settings, backend
+        self.trial = trial or try_game_for(saved.specs, settings, other_game)
+        usual = ATARI_MAX_STEPS if self.trial.emulator else MAX_STEPS
+        self.max_steps = max_steps or max(self.trial.time_limit or 0, usual)
+
+    def open(self, episodes: int) -> Backend:
+        """As many environments as suit so many episodes."""
+        cores, count = usable_cores(), min(episodes, SIDE_BY_SIDE, self.settings.count)
+        self._backend = self._backend or choose_backend(self.settings, self.trial, cores)
+        return open_backend(self._backend, self.settings, self.specs, count, cores)
+
+    def episodes(
+        self,
+        saved: SavedPolicy,
+        backend: Backend,
+        count: int,
+        seed: int,
+        greedy: bool,
+        on_end: Callable[[], object] = lambda: None,
+    ) -> list[Episode]:
+        """Episodes `0..count-1`, in order. `on_end` is called as each one ends."""
+        finished, envs = {}, EnvBatch(backend, False, self.max_steps, info_keys=self.settings.info)
+        for transition in play(saved, envs, range(count), seed, greedy):
+            for episode in transition.after.episodes:
+                finished[transition.episodes[episode.env]] = episode
+                on_end()
+        return [finished[index] for index in range(count)]
+
+    def watched(self, env: Any, watch: Callable[[RawStep], None]) -> EnvBatch:
+        """One environment whose raw observations stay in view, for recording and logging."""
+        backend = SerialBackend(self.settings, self.specs, [env])
+        return EnvBatch(backend, False, self.max_steps, watch=watch)
+
+
+def check_episodes(count: int, seed: int) -> None:
+    _check_whole("episodes", count, 1)
+    _check_whole("seed", seed, 0)
+
+
+def _check_whole(name: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{flag(name)} should be a whole number from {least} up, not {value!r}.")
+
+
+def play(
+    saved: SavedPolicy, envs: EnvBatch, episodes: Sequence[int], seed: int, greedy: bool
+) -> Iterator[Transition]:
+    """Each episode has its own level and noise, and each is played to its end. So its score
+    doesn't depend on the others, and short episodes aren't favoured."""
+    for start in range(0, len(episodes), envs.count):
+        wave = episodes[start : start + envs.count]
+        rngs = [np.random.default_rng([seed, episode]) for episode in wave]
+        seeds: list[int | None] = [int(rng.integers(SEED_HALF)) for rng in rngs]
+        before = envs.reset(seeds + [None] * (envs.count - len(wave)))
+        actors = {
+            name: Actor(policy, len(before.teams[name].live))
+            for name, policy in saved.policies.items()
+        }
+        while envs.live.any():
+            actions, probabilities = {}, {}
+            for name, actor in actors.items():
+                members = len(actor.policy.team.agents)
+                noise = np.concatenate([actor.policy.draw_noise(rng, members) for rng in rngs])
+                noise = np.pad(noise, ((0, members * (envs.count - len(wave))), (0, 0)))
+                actions[name] = actor.decide(*before.teams[name][:3], None if greedy else noise)
+                probabilities[name] = actor.probabilities
+            after = envs.step(actions, probabilities)
+            yield Transition(wave, before, actors, actions, after)
+            before = after
+
+
+def collect(
+    run: PathLike,
+    out: PathLike,
+    *,
+    env: EnvLike = None,
+    episodes: int = 100,
+    seed: int = 0,
+    max_steps: int | None = None,
+    trust: bool = False,
+    format: str = "npz",
+) -> Path:
+    """Log the episodes that `evaluate` plays with this seed to a new dataset.
+
+    `format` is "npz" or "minari". An interrupted dataset holds the episodes that had ended.
+    """
+    log_episodes(run, out, env, episodes, seed, max_steps, trust, format)
+    return Path(out).expanduser()
+
+
+def log_episodes(
+    run: PathLike,
+    out: PathLike,
+    env: EnvLike = None,
+    episodes: int = 100,
+    seed: int = 0,
+    max_steps: int | None = None,
+    trust: bool = False,
+    format: str = "npz",
+) -> list[Episode]:
+    check_episodes(episodes, seed)
+    folder = new_dataset(out, format)
+    saved = load_policy(run, trust)
+    check_solo(saved.specs)
+    evaluator = Evaluator(saved, Trust(run, trust).env(saved.env, env), max_steps)
+    team, settings = saved.specs.teams[SOLO], evaluator.settings
+    logger, played = Logger(folder, team, settings, step=saved.step, seed=seed), []
+    envs = evaluator.watched(make_single(settings), logger.watch)
+    with (
+        contextlib.closing(envs),
+        contextlib.closing(logger),
+        progress("Episodes", episodes) as advance,
+    ):
+        logger.open(format, evaluator.trial.agents.spaces[SOLO])
+        for step in play(saved, envs, range(episodes), seed, greedy=False):
+            distribution = ActionDistribution.of(step.actors[SOLO].acted.distribution)
+            logger.add(step.actions[SOLO][0], step.before.teams[SOLO].mask[0], distribution)
+            for episode in step.after.episodes:
+                logger.finish(episode.truncated)
+                played.append(episode)
+                advance()
+    return played

@@ -1,0 +1,201 @@
+"""Estimate policies' scores from a dataset, and say when the dataset can't support that."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from pixelpg.datasets.likelihood import ActionDistribution
+from pixelpg.datasets.logs import Logs
+from pixelpg.errors import InputError, flag
+from pixelpg.maths import fitted_q, importance
+from pixelpg.nets.policy import Policy
+from pixelpg.progress import progress
+
+MIN_EFFECTIVE_EPISODES = 20
+MEAN_WEIGHT_RANGE = 0.67, 1.5
+MAX_UNCOVERED = 0.01
+MIN_FITTED_EPISODES, MIN_FEATURES, MIN_LIKENESS, MAX_SELDOM = 10, 8, 0.05, 0.1
+FIX = "Log more episodes, or log a policy more like this one."
+CHUNK = 128
+
+
+class Judged(NamedTuple):
+    """What a policy makes of each logged step."""
+
+    sampling: np.ndarray  # the log-probability of the logged action
+    likeliest: np.ndarray  # the same, when it plays greedily
+    uncovered: np.ndarray  # its chance of an option that the logger is known never to take
+    contrasts: np.ndarray
+    likeness: np.ndarray
+
+
+class Estimator:
+    """The first policy that it is given lends its features to all, so give the best first."""
+
+    def __init__(self, logs: Logs, greedy: bool) -> None:
+        self._logs, self._greedy = logs, greedy
+        self._continuous = logs.team.actions.dimensions > 0
+        self._components: np.ndarray | None = None
+        self._logger: np.ndarray | None = None  # its chance of each option, as fitted
+        if greedy and self._continuous:
+            raise InputError(
+                "no logged action matches a greedy continuous one, so it has no estimate. "
+                f"Leave {flag('greedy')} out."
+            )
+
+    def report(self, policy: Policy) -> dict[str, Any]:
+        """The fields of `eval --dataset --json`."""
+        logs, judged = self._logs, self._judge(policy)
+        likelihood, count = float(judged.sampling.mean()), len(logs.lengths)
+        agreement = float(np.exp(judged.likeliest).mean())
+        report: dict[str, Any] = {
+            "estimates": {},
+            "effective_sample_size": None,
+            "mean_weight": None,
+            "episodes": count,
+            "logged_mean": float(logs.returns.mean()),
+            "truncated": int(logs.truncated.sum()),
+            "greedy": self._greedy,
+            "action_agreement": None if self._continuous else agreement,
+            "log_likelihood": likelihood if math.isfinite(likelihood) else None,
+        }
+        if bare := np.isnan(logs.steps.logged[logs.starts]).sum():
+            weighing = [f"{bare} of {count} episodes have no `probabilities`"]
+        else:
+            weighing = self._weigh(judged, report)
+        fitting = self._fit(judged, report)
+        report["recommended"] = "weighted_pdis" if not weighing else None if fitting else "fqe"
+        report["warnings"] = [*_warnings(weighing, fitting), *logs.notices]
+        return report
+
+    def _judge(self, policy: Policy) -> Judged:
+        logs, parts, features = self._logs, [], []
+        with progress("Running the policy", math.ceil(len(logs) / CHUNK)) as advance:
+            for rows, sampled, seen in run_policy(policy, logs, advance):
+                action, best = logs.steps.action[rows], sampled.greedy()
+                played = best if self._greedy else sampled
+                parts.append(
+                    Judged(
+                        logs.actions.log_probability(action, sampled),
+                        logs.actions.log_probability(action, best),
+                        (np.exp(played.log_probs) * logs.steps.never[rows]).sum((1, 2)),
+                        logs.actions.contrasts(action, played),
+                        logs.actions.likeness(action, played),
+                    )
+                )
+                features += [seen] if self._components is None else []
+        if self._components is None:
+            self._components = fitted_q.principal_components(np.concatenate(features))
+        return Judged(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _weigh(self, judged: Judged, report: dict[str, Any]) -> list[str]:
+        """Add importance sampling's figures, and return the reasons to doubt them."""
+        logs, log_probs = self._logs, judged.likeliest if self._greedy else judged.sampling
+        ratios = logs.by_episode(log_probs - logs.steps.logged)
+        found = importance.estimate(ratios, logs.by_episode(logs.steps.reward))
+        report["estimates"] |= {
+            "pdis": _entry(found.plain),
+            "weighted_pdis": _entry(found.weighted),
+        }
+        report["effective_sample_size"] = size = found.effective_sample_size
+        report["mean_weight"] = found.mean_weight
+        doubts = []
+        if size < MIN_EFFECTIVE_EPISODES:
+            doubts.append(
+                f"the effective sample size is {size:.1f} of {len(ratios)} episodes, under "
+                f"{MIN_EFFECTIVE_EPISODES}"
+            )
+        if not MEAN_WEIGHT_RANGE[0] <= found.mean_weight <= MEAN_WEIGHT_RANGE[1]:
+            doubts.append(f"the weights average {found.mean_weight:.2g}, far from 1")
+        if (uncovered := judged.uncovered.mean()) > MAX_UNCOVERED:
+            doubts.append(f"the logger could never take {uncovered:.0%} of this policy's actions")
+        return doubts
+
+    def _fit(self, judged: Judged, report: dict[str, Any]) -> list[str]:
+        """Add fitted Q evaluation's estimate, and return the reasons to doubt it."""
+        logs = self._logs
+        assert self._components is not None
+        steps = fitted_q.Transitions(
+            self._components, judged.contrasts, judged.likeness, logs.steps.reward, logs.lengths
+        )
+        with progress("Fitting", 2 * math.ceil(len(logs) / fitted_q.CHUNK)) as advance:
+            found = fitted_q.estimate(steps, advance)
+        report["estimates"]["fqe"] = _entry(found)
+        doubts, worst, best = [], logs.returns.min(), logs.returns.max()
+        if len(logs.lengths) < MIN_FITTED_EPISODES:
+            doubts.append(f"there are under {MIN_FITTED_EPISODES} episodes to fit Q to")
+        if fitted_q.affordable_features(steps) < MIN_FEATURES:
+            doubts.append("there are too few steps to fit Q for so many actions")
+        if (seldom := self._seldom_logged(judged)) > MAX_SELDOM:
+            doubts.append(
+                f"{seldom:.0%} of this policy's actions are seldom or never logged in like states"
+            )
+        elif judged.likeness.mean() < MIN_LIKENESS:
+            doubts.append("the logger almost never acts as this policy would")
+        slack = best - worst + 0.1 * max(abs(best), abs(worst))
+        if not worst - slack <= found.ci95[0] <= found.ci95[1] <= best + slack:
+            doubts.append("the fit reaches far outside the logged scores")
+        return doubts
+
+    def _seldom_logged(self, judged: Judged) -> float:
+        assert self._components is not None
+        logs, (choices, options) = self._logs, self._logs.team.actions.mask_shape
+        chosen, values = np.hsplit(logs.actions.flat(logs.steps.action), [choices])
+        discrete, moments = np.hsplit(judged.contrasts, [choices * options])
+        shares = []
+        if choices:
+            taken = chosen[..., None] == np.arange(options)
+            if self._logger is None:
+                self._logger = fitted_q.logger_chances(self._components, taken)
+            policy = taken - discrete.reshape(taken.shape)
+            shares.append(fitted_q.seldom_chosen(self._logger, policy))
+        if self._continuous:
+            offsets = moments[:, : values.shape[1]]
+            shares.append(fitted_q.seldom_reached(self._components, values, offsets))
+        return max(shares)
+
+
+def _entry(found: importance.Estimate) -> dict[str, Any]:
+    return {"value": found.value, "ci95": list(found.ci95)}
+
+
+def _warnings(weighing: list[str], fitting: list[str]) -> list[str]:
+    if not weighing:
+        return []
+    if not fitting:
+        return [f"read `fqe`, as importance sampling fails here: {'; '.join(weighing)}."]
+    return [
+        "these logs can't support an estimate, so don't rely on it or its interval: "
+        f"{'; '.join(weighing + fitting)}. {FIX}"
+    ]
+
+
+class PolicyOutputs(NamedTuple):
+    """Each array has a row for each of some steps."""
+
+    rows: np.ndarray
+    distribution: ActionDistribution
+    features: np.ndarray  # from which the heads work it out
+
+
+def run_policy(policy: Policy, logs: Logs, advance: Callable[[], None]) -> Iterator[PolicyOutputs]:
+    """Show it the logs in order, as one column. Each episode's first row clears the memory."""
+    carry, towers = torch.zeros(1, policy.carry_size), filter(None, (policy.actor, policy.critic))
+    features: list[torch.Tensor] = []
+    hooks = [t.register_forward_hook(lambda _, __, out: features.append(out[0])) for t in towers]
+    try:
+        for start in range(0, len(logs), CHUNK):
+            rows = np.arange(start, min(start + CHUNK, len(logs)))
+            features.clear()
+            with torch.no_grad():
+                inputs = logs.inputs(rows[:, None], 0)._replace(carry=carry[None])
+                distribution, _, _, carry = policy(inputs)
+            joined = torch.cat(features, -1)[:, 0].numpy()
+            yield PolicyOutputs(rows, ActionDistribution.of(distribution), joined)
+            advance()
+    finally:
+        for hook in hooks:
+            hook.remove()

@@ -1,0 +1,1 @@
+"""Windows in which a person plays a game, or watches a policy play it."""

@@ -1,0 +1,143 @@
+"""A person plays with the keyboard, and whole episodes are logged."""
+
+import contextlib
+import enum
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from pixelpg.config.settings import EnvSettings
+from pixelpg.datasets.logger import Logger
+from pixelpg.envs.backends.serial import SerialBackend
+from pixelpg.envs.batch import SEED_HALF, EnvBatch, Episode
+from pixelpg.envs.make import make_single
+from pixelpg.envs.wrappers import find_method
+from pixelpg.errors import InputError, log
+from pixelpg.games.slingshot.env import SlingshotEnv, aimed
+from pixelpg.interactive.keys import Controls
+from pixelpg.interactive.window import Closed, Window
+from pixelpg.preprocessing.preprocessor import RawStep
+from pixelpg.recording import drawing
+from pixelpg.recording.camera import Camera
+from pixelpg.specs import SOLO, AgentSpecs
+
+REAL_TIME_FPS = 20  # a game that declares so many frames a second is taken to be one that moves
+
+
+class KeyboardGame:
+    """One environment as training makes it, in a window."""
+
+    def __init__(
+        self,
+        window: Window,
+        settings: EnvSettings,
+        specs: AgentSpecs,
+        logger: Logger,
+        keys: str | None,
+    ) -> None:
+        self._window, self._logger = window, logger
+        self._env = make_single(settings, film=True)
+        self._game = getattr(self._env, "unwrapped", self._env)
+        self._camera = Camera(self._env, specs, settings.frame_skip)
+        backend = SerialBackend(settings, specs, [self._env])
+        self._envs = EnvBatch(backend, False, settings.max_steps, watch=self._watch)
+        self.close = self._envs.close
+        moving = (
+            not self._camera.animated and self._camera.fps * settings.frame_skip >= REAL_TIME_FPS
+        )
+        names = self._camera.action_names or _action_names(self._game)
+        self._make_controls = lambda: Controls(specs.teams[SOLO].actions, names, moving)
+        self._keys = keys
+        self._picture = np.zeros((1, 1, 3), np.uint8)
+        self._waiting: deque[str] = deque()  # keys of a game that takes them one at a time
+
+    def play(self, episodes: int | None, seed: int | None) -> list[Episode]:
+        """Until so many have ended, or the window is closed. The levels are training's."""
+        self._controls = self._bound()
+        played: list[Episode] = []
+        rng = np.random.default_rng(seed)
+        with contextlib.suppress(Closed):
+            while len(played) != episodes:
+                self._title = f"Episode {len(played) + 1}" + (f" of {episodes}" if episodes else "")
+                self._last = f"    last score {played[-1].score:.4g}" if played else ""
+                self._episode(SEED_HALF + int(rng.integers(SEED_HALF)), played)
+        return played
+
+    def _bound(self) -> Controls:
+        controls = self._make_controls()
+        if self._keys is not None:
+            controls.bind_text(self._keys, self._window.key_name)
+            return controls
+        if own := find_method(self._env, "get_keys_to_action"):
+            try:
+                controls.bind_game(own(), self._window.key_name)
+                return controls
+            except InputError as error:  # a wrapper may have changed the actions
+                log.warning(f"the game's own keys aren't used: {error}.")
+                controls = self._make_controls()
+        controls.bind_defaults()
+        return controls
+
+    def _episode(self, seed: int, played: list[Episode]) -> None:
+        self._score, self._started = 0.0, False
+        timestep = self._envs.reset([seed])
+        self._show_film()
+        while not timestep.episodes:
+            mask = timestep.teams[SOLO].mask
+            flat = self._choose(mask[0])
+            timestep = self._envs.step({SOLO: flat[None]})
+            self._logger.add(flat, mask[0])
+            for episode in timestep.episodes:
+                self._logger.finish(episode.truncated)
+                played.append(episode)
+            self._show_film()
+
+    def _choose(self, mask: np.ndarray) -> np.ndarray:
+        window, controls, note = self._window, self._controls, ""
+        while True:
+            self._waiting += window.pressed()
+            count = len(self._waiting) if controls.real_time else min(1, len(self._waiting))
+            pressed = [self._waiting.popleft() for _ in range(count)]
+            self._started |= bool(pressed) or not controls.real_time
+            playing = self._started and not window.paused
+            flat = controls.action(pressed, window.held) if playing else None
+            if flat is not None:
+                legal = mask[np.arange(len(mask)), flat[: len(mask)].astype(int)]
+                if legal.all() or controls.real_time:
+                    flat[: len(mask)] = np.where(legal, flat[: len(mask)], mask.argmax(axis=1))
+                    return flat
+                note = "    that move is illegal"
+            if not self._waiting:
+                self._show(self._still(), note if self._started else "    press a key to start")
+                window.wait()
+
+    def _still(self) -> np.ndarray:
+        if isinstance(self._game, SlingshotEnv) and self._controls.status():
+            picture = aimed(self._game, int(self._controls.idle[0]))
+            return drawing.fit(picture, *self._picture.shape[:2])
+        return self._picture
+
+    def _show_film(self) -> None:
+        film, timed = self._camera.film, self._controls.real_time or self._camera.animated
+        while film:
+            self._picture = film.pop(0)
+            self._show(self._picture)
+            self._window.wait(self._camera.fps if timed else None)
+
+    def _show(self, picture: np.ndarray, note: str = "") -> None:
+        status = f"{self._title}    score {self._score:.4g}{self._last}{self._controls.status()}"
+        self._window.show(picture, status + note, self._controls.legend())
+
+    def _watch(self, raw: RawStep) -> None:
+        self._camera.watch(raw)
+        self._logger.watch(raw)
+        self._score += self._logger.reward
+
+
+def _action_names(game: Any) -> list[str]:
+    """As Atari's kin and MiniGrid give them."""
+    if callable(meanings := getattr(game, "get_action_meanings", None)):
+        return [str(name).lower() for name in meanings()]
+    members = getattr(game, "actions", None)
+    return [each.name.lower() for each in members] if isinstance(members, enum.EnumType) else []  # type: ignore[var-annotated]

@@ -1,0 +1,191 @@
+"""Rollouts, how they are written while acting, and the batches that are cut from them."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixelpg.backend.graphs import traced
+from pixelpg.backend.runtime import Runtime
+from pixelpg.backend.trees import copy_into, tree_map
+from pixelpg.maths.distributions import Distribution
+from pixelpg.maths.returns import lambda_returns
+from pixelpg.nets.policy import Acted, Inputs, Policy, settle_precision
+
+PAD_TO = 32  # few distinct shapes, so that kernels and graphs are reused
+
+
+class Batch(NamedTuple):
+    """What a loss needs, `[T, B]`. Columns are independent, so any of them make a batch."""
+
+    inputs: Inputs
+    live: Tensor
+    action: Tensor
+    targets: tuple[Tensor, ...]
+
+    def shuffled(self, rows: int, runtime: Runtime) -> Iterator["Batch"]:
+        """Every column once, in minibatches of one shape and of about `rows` rows."""
+        length, columns = self.live.shape
+        count = math.ceil(columns / max(1, rows // length))
+        order = np.full(count * math.ceil(columns / count), -1)
+        order[:columns] = runtime.streams["shuffle"].permutation(columns)
+        return map(self.take, runtime.upload(order.reshape(-1, count).T.copy()))
+
+    def chunks(self, rows: int) -> Iterator["Batch"]:
+        length, columns = self.live.shape
+        width = max(1, rows // length)
+        for start in range(0, columns, width):
+            yield tree_map(lambda x: x[:, start : start + width], self)  # noqa: B023
+
+    def without_idle_columns(self, runtime: Runtime) -> "Batch":
+        """Skip the padding of short episodes. It waits for the device: call it once an update."""
+        if len(self.live) > 1:
+            return self
+        index = np.flatnonzero(self.live[0].cpu().numpy())
+        padding = np.full(-len(index) % PAD_TO if len(index) else PAD_TO, -1)
+        return self.take(runtime.upload(np.concatenate([index, padding])))
+
+    def shifted(self, most: int, runtime: Runtime) -> "Batch":
+        """Have the network move each column's pictures by up to `most` pixels (Kostrikov 2020)."""
+        shape = (1, self.live.shape[1], 2)
+        shifts = tuple(
+            runtime.upload(runtime.streams["shift"].integers(-most, most + 1, shape))
+            for x in self.inputs.obs
+            if x.dim() == 5
+        )
+        return self._replace(inputs=self.inputs._replace(shifts=shifts))
+
+    def take(self, index: Tensor) -> "Batch":
+        """The given columns. An index of -1 is padding, which has no weight."""
+        safe = index.clamp(min=0)
+
+        def select(x: Tensor) -> Tensor:  # selecting along the first axis is much the faster
+            return x[0].index_select(0, safe)[None] if len(x) == 1 else x.index_select(1, safe)
+
+        taken = tree_map(select, self)
+        return taken._replace(live=taken.live & (index >= 0))
+
+
+class Rollout(NamedTuple):
+    """One team's experience, `[T + 1, B]`. The last row is only there for its value. The next
+    rollout reuses these tensors, so a learner that keeps any of them must clone it."""
+
+    inputs: Inputs
+    acted: Acted
+    live: Tensor
+    reward: Tensor
+    terminated: Tensor
+
+    def returns(self, gamma: float, lam: float) -> Tensor:
+        """Lambda returns, `[T, B]`, on the values from the time of acting."""
+        return lambda_returns(self.reward, self.terminated, self.live, self.acted.value, gamma, lam)
+
+    def batch(self, *targets: Tensor) -> Batch:
+        """Without memory every row is a column of its own; with it, sequences stay whole."""
+        rows = tree_map(lambda x: x[:-1], (self.inputs, self.live, self.acted.action))
+        batch = Batch(*rows, targets)
+        if self.inputs.carry.shape[-1]:
+            return batch
+        return tree_map(lambda x: x.flatten(0, 1).unsqueeze(0), batch)
+
+
+def blank_rollout(
+    policy: Policy,
+    length: int,
+    columns: int,
+    device: torch.device | str,
+    start: Rollout | None = None,
+) -> Rollout:
+    """Zeros, after the rows of `start`."""
+
+    def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.zeros(length, columns, *shape, dtype=dtype, device=device)
+
+    actions = policy.team.actions
+    obs = tuple(zeros(*s.shape, dtype=getattr(torch, s.dtype.name)) for s in policy.team.inputs)
+    first, live, terminated = (zeros(dtype=torch.bool) for _ in range(3))
+    inputs = Inputs(
+        obs, zeros(*actions.mask_shape, dtype=torch.bool), first, zeros(policy.carry_size)
+    )
+    mean, log_std = zeros(actions.dimensions), zeros(actions.dimensions)
+    distribution = Distribution(zeros(*actions.mask_shape), mean, log_std)
+    acted = Acted(zeros(actions.width), zeros(), distribution, zeros())
+    rollout = Rollout(inputs, acted, live, zeros(), terminated)
+    if start:
+        copy_into(tree_map(lambda x: x[: len(start.live)], rollout), start)
+    return rollout
+
+
+def acting_function(policy: Policy) -> Callable[[Inputs, Tensor], tuple[Acted, Tensor, Tensor]]:
+    """`policy.act`, with what the environment needs packed so that one transfer brings it back."""
+
+    def act(inputs: Inputs, noise: Tensor) -> tuple[Acted, Tensor, Tensor]:
+        acted, carry = policy.act(inputs, noise)
+        probabilities = acted.distribution.log_probs[0].exp().flatten(1)
+        return acted, carry, torch.cat([acted.action[0], probabilities], dim=1)
+
+    return act
+
+
+class RolloutWriter:
+    """Writes some columns of one team's rollout, on the learner's device, and acts on them."""
+
+    def __init__(
+        self, policy: Policy, rollout: Rollout, runtime: Runtime, columns: slice = slice(None)
+    ) -> None:
+        self._policy, self._columns = policy, columns
+        self.move_to(rollout)
+        self._act = runtime.accelerate(acting_function(policy), "acting")
+        self._width, self._mask_shape = policy.team.actions.width, policy.team.actions.mask_shape
+        self._pinned: Any = None
+        self._untried_precision = ""  # a precision that has yet to be tried on real observations
+        if runtime.device.type == "cuda":
+            self._untried_precision = runtime.precision
+            self._pinned = tree_map(lambda x: x.cpu().pin_memory(), self._places(1))
+
+    def move_to(self, rollout: Rollout) -> None:
+        self.rollout = tree_map(lambda x: x[:, self._columns], rollout)
+
+    def trace(self) -> None:
+        """For a writer that acts beside others, whose threads would else queue for the GIL."""
+        if not self._policy.spec.model.encoder.is_code:  # a user's may branch on values
+            inputs = tree_map(lambda x: x[:1], self.rollout.inputs)
+            noise = self._policy.draw_noise(np.random.default_rng(0), *inputs.first.shape)
+            self._act = traced(self._act, self._policy, inputs, torch.from_numpy(noise))
+
+    def write(self, t: int, rows: tuple[Any, ...]) -> None:
+        """Write the `Rows` of step `t`, which hold the outcome of the step before it."""
+        sources = tree_map(torch.from_numpy, tuple(rows))
+        if self._pinned:  # free for reuse: acting has waited for the device since the last copy
+            copy_into(self._pinned, sources)
+            sources = self._pinned
+        copy_into(self._places(t), sources)
+
+    def act(self, t: int, noise: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """The flat actions, and the probabilities of their discrete choices."""
+        rollout = self.rollout
+        inputs = tree_map(lambda x: x[t : t + 1], rollout.inputs)
+        if self._untried_precision:
+            settle_precision(self._policy, inputs, self._untried_precision)
+            self._untried_precision = ""
+        acted, carry, packed = self._act(inputs, noise[None, self._columns])
+        copy_into(tree_map(lambda x: x[t : t + 1], rollout.acted), acted)
+        if carry.numel() and t + 1 < len(rollout.live):
+            rollout.inputs.carry[t + 1] = carry
+        on_host: np.ndarray = packed.cpu().numpy()  # the step's one wait for the device
+        probabilities = on_host[:, self._width :].reshape(len(on_host), *self._mask_shape)
+        return on_host[:, : self._width], probabilities
+
+    def wrap_around(self) -> None:
+        """The last row of one rollout is the first of the next."""
+        rows = self.rollout.inputs, self.rollout.live
+        copy_into(tree_map(lambda x: x[0], rows), tree_map(lambda x: x[-1], rows))
+
+    def _places(self, t: int) -> tuple:
+        # Before row 0, the outcome lands in the last row, whose own is never read.
+        inputs, _, live, reward, terminated = self.rollout
+        now = tree_map(lambda x: x[t], (inputs.obs, inputs.mask, inputs.first, live))
+        return (*now, reward[t - 1], terminated[t - 1])

@@ -1,0 +1,138 @@
+"""The settings, the trial and any saved policy become one frozen plan."""
+
+import functools
+from dataclasses import dataclass
+from statistics import fmean, pstdev
+from typing import NamedTuple
+
+from pixelpg.algorithms import DEFAULT_ALGO, find_learner, learner_tables
+from pixelpg.backend.ranks import Ranks
+from pixelpg.backend.runtime import cores_for
+from pixelpg.config.layers import (
+    MAX_FILE_BYTES,
+    Layer,
+    Recipe,
+    check_table,
+    default_layer,
+    merge,
+    to_toml,
+    validate,
+)
+from pixelpg.config.settings import CONFIG_VERSION, Config
+from pixelpg.envs.backends.choose import choose_backend
+from pixelpg.envs.trial import Trial, try_game, try_game_for
+from pixelpg.errors import InputError, command, flag, suggest
+from pixelpg.learning.learner import Learner
+from pixelpg.planning.inherit import Starts, undo_late_edits
+from pixelpg.planning.notices import notices
+from pixelpg.planning.recipe import choose_recipe
+from pixelpg.preprocessing.teams import make_specs
+from pixelpg.specs import AgentSpecs, State
+from pixelpg.storage.runs import Baseline
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config  # with every setting decided
+    learner: type[Learner]
+    trial: Trial
+    specs: AgentSpecs
+    recipe: Recipe
+    cores: int
+    baseline: Baseline | None
+    starts: Starts
+    notes: tuple[str, ...]  # what was assumed or skipped, and the settings that have no effect
+
+    @functools.cached_property
+    def backend(self) -> str:
+        """Worked out on first use, since that may try two copies of the game."""
+        frames = None if self.learner.whole_episodes else self.config.frames
+        return choose_backend(self.config.env, self.trial, self.cores, frames)
+
+
+class Resumed(NamedTuple):
+    """What a plan takes from a run that goes on."""
+
+    checkpoint: State
+    baseline: Baseline | None
+    other_game: bool = False
+
+
+def make_plan(
+    user: Layer,
+    starts: Starts | None = None,
+    ranks: Ranks | None = None,
+    trial: Trial | None = None,
+    resumed: Resumed | None = None,
+) -> Plan:
+    """A caller with no game to try gives the `trial`. Every worker takes what the leader measured,
+    so that all of them build the same network."""
+    ranks, starts = ranks or Ranks(), starts or {}
+    user = merge({"algo": DEFAULT_ALGO}, user)
+    learner = find_learner(user["algo"])
+    tables = learner_tables(learner)
+    asked = validate(user, tables)
+    if resumed:
+        asked, notes = undo_late_edits(asked, resumed.checkpoint, tables)
+        specs = AgentSpecs.model_validate(resumed.checkpoint["layout"])
+        trial = trial or try_game_for(specs, asked.env, resumed.other_game)
+    trial = trial or try_game(asked)
+    measured = choose_recipe(asked, trial), resumed.baseline if resumed else _baseline(trial)
+    recipe, baseline = ranks.broadcast(measured)
+    defaults = default_layer(asked, recipe, learner.defaults)
+    config = validate(merge(defaults, asked.given(), _decided(asked, recipe, trial)), tables)
+    config = _with_own_settings(config, learner)
+    if not resumed:
+        specs, notes = ranks.broadcast(make_specs(trial.agents, config))
+    _check(config, specs)
+    usual = validate(merge(defaults, {"algo": config.algo}), tables)
+    notes = [*trial.notes, *notes, *notices(asked, usual, config, learner, trial, specs, starts)]
+    cores = config.threads or cores_for(ranks)
+    return Plan(config, learner, trial, specs, recipe, cores, baseline, starts, tuple(notes))
+
+
+def _baseline(trial: Trial) -> Baseline | None:
+    scores = [episode.score for episode in trial.played.episodes] if trial.played else []
+    return Baseline(fmean(scores), pstdev(scores), len(scores)) if scores else None
+
+
+def _decided(asked: Config, recipe: Recipe, trial: Trial) -> Layer:
+    """What no setting can overrule."""
+    count = trial.vector_count or int(asked.env.id.is_instance)
+    return {
+        "recipe": recipe.name,
+        "version": CONFIG_VERSION,
+        "env": {"count": count} if count else {},
+    }
+
+
+def _with_own_settings(config: Config, learner: type[Learner]) -> Config:
+    """Check the table `learner` of the run and of each team, and fill in the run's defaults."""
+    known = learner.Settings.model_fields
+    for team in (*config.teams, ""):
+        given = config.for_team(team).learner
+        for key in given.keys() - known.keys():
+            raise InputError(
+                f"{learner.__name__} has no setting learner.{key}.{suggest(key, known)}"
+            )
+        own = check_table(learner.Settings, given, "learner.")
+    return config.model_copy(update={"learner": own.model_dump(mode="json", exclude_none=True)})
+
+
+def _check(config: Config, specs: AgentSpecs) -> None:
+    if not (config.steps or config.demos.path):
+        raise InputError(f"steps should be 1 or more. With {flag('demos')}, 0 only imitates.")
+    if config.env.id.is_instance and (config.workers > 1 or config.eval.every):
+        raise InputError(
+            "workers and eval.every need more environments than the one instance given. "
+            "Give a function that makes the environment."
+        )
+    if all(config.team(name).frozen for name in specs.teams):
+        raise InputError(
+            f"every team is frozen, so nothing would learn. Use {command('evaluate')} instead."
+        )
+    if len(to_toml(config).encode()) > MAX_FILE_BYTES:  # the run couldn't be opened again
+        raise InputError(
+            "the settings are over the limit of 1 MB. Put large data in a file, and name that file "
+            "in env.kwargs."
+        )

@@ -1,0 +1,106 @@
+"""Choose the defaults from what can be measured of an environment, never from its name."""
+
+import math
+
+from pixelpg.config.layers import Recipe
+from pixelpg.config.settings import Config
+from pixelpg.envs.trial import RandomPlay, Trial
+from pixelpg.specs import AgentSpecs, Picture
+
+FEW_STEPS = 5  # in episodes no longer than this, each picture is a problem of its own
+RARE = 500  # steps of random play for each one that tells good from bad
+GRID_SIDE = 16  # up to this size, a picture is a grid whose every cell matters
+# The `fast` encoder's strides cover these sides exactly. At 68 it does 60% of the work of 84.
+SIDES = (52, 60, 68)
+
+
+def choose_recipe(asked: Config, trial: Trial) -> Recipe:
+    """With no random play, the spaces alone decide."""
+    pictures = trial.specs.pictures
+    name, reason = _kind(trial)
+    if asked.recipe not in ("auto", name):
+        name, reason = asked.recipe, "it was asked for"
+    recipe = Recipe(name, reasons=[reason])
+    if trial.frame_skip > 1:
+        recipe.measured["env.frame_skip"] = trial.frame_skip
+    elif trial.emulator:
+        frames = trial.emulator.frames_per_step
+        recipe.reasons.append(f"a step takes {frames} frame{'s' * (frames > 1)} as it comes")
+    if trial.emulator and trial.emulator.stacked and name != "vector":
+        recipe.measured |= {"frames.stack": 1, "frames.grey": False}
+        recipe.reasons.append("its frames come stacked")
+    if name in ("pixels", "motion") and pictures:
+        _fit_size(recipe, pictures)
+    if name == "motion":
+        _fit_motion(recipe, trial)
+    if asked.demos.path:
+        recipe.additions.append("demos")
+    return recipe
+
+
+def describe_recipe(config: Config, recipe: Recipe, specs: AgentSpecs) -> str:
+    """What the run really gets, after the user's own settings, and then the reasons."""
+    learn, parts = config.learn, []
+    for spec in specs.pictures[:1]:
+        frames = "one frame" if spec.stack == 1 else f"{spec.stack} frames"
+        changes = ", as differences" * (config.model.differences and spec.stack > 1)
+        parts.append(f"{frames} of {spec.size[0]}x{spec.size[1]}{' in grey' * spec.grey}{changes}")
+    if config.env.frame_skip > 1:
+        parts.append(f"each action for {config.env.frame_skip} frames")
+    if learn.curiosity:
+        parts.append("curiosity")
+    parts += [f"gamma {learn.gamma:g}", config.optim.name, f"{config.steps:,} steps"]
+    return f"{recipe.name} ({'; '.join(parts)}), because {'; '.join(recipe.reasons)}"
+
+
+def describe_random_play(played: RandomPlay) -> str:
+    if played.score is None:
+        return f"unknown, as no episode ended in {played.steps:,} steps"
+    count = len(played.episodes)
+    return f"{played.score:.4g}, over {count:,} episode{'s' * (count > 1)}"
+
+
+def _kind(trial: Trial) -> tuple[str, str]:
+    played = trial.played
+    if not trial.specs.pictures:
+        return "vector", "there is no picture"
+    if trial.emulator:
+        return "atari", "an Atari emulator runs the game"
+    if played is None:
+        return "pixels", "the game can't be tried beforehand"
+    if played.longest <= FEW_STEPS and played.episodes:
+        return "pixels", f"no episode lasted over {played.longest} steps"
+    if not played.moved:
+        return "pixels", "the picture never changed within an episode"
+    return "motion", "the picture changes from step to step"
+
+
+def _fit_size(recipe: Recipe, pictures: list[Picture]) -> None:
+    side = max(max(_seen_sides(spec)) for spec in pictures)
+    if side <= GRID_SIDE:
+        recipe.measured["frames.size"] = side
+        if recipe.name == "motion":
+            recipe.additions.append("small_grid")
+        recipe.reasons.append("it is a small grid, which needs no enlarging")
+    elif recipe.name == "motion":
+        recipe.measured["frames.size"] = min((s for s in SIDES if s >= side), default=SIDES[-1])
+
+
+def _fit_motion(recipe: Recipe, trial: Trial) -> None:
+    played = trial.played
+    if played and played.stacked:
+        recipe.measured["frames.stack"] = 1
+        recipe.reasons.append("its frames come stacked")
+    if played and played.informative_rewards < math.ceil(played.steps / RARE):
+        recipe.additions.append("rare_reward")
+        recipe.reasons.append("random play seldom or never changed the reward")
+    if any(team.actions.dimensions for team in trial.specs.teams.values()):
+        recipe.additions.append("continuous")
+        recipe.reasons.append("its actions are continuous")
+
+
+def _seen_sides(spec: Picture) -> tuple[int, ...]:
+    if spec.crop:
+        top, bottom, left, right = spec.crop
+        return bottom - top, right - left
+    return spec.source_size

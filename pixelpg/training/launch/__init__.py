@@ -1,1 +1,0 @@
-"""Process control: workers, signals and stalls."""
