@@ -1,5 +1,6 @@
 """Rollouts, how they are written while acting, and the batches that are cut from them."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -147,7 +148,10 @@ class RolloutWriter:
             self._pinned = tree_map(lambda x: x.cpu().pin_memory(), self._places(1))
 
     def move_to(self, rollout: Rollout) -> None:
-        self.rollout = tree_map(lambda x: x[:, self._columns], rollout)
+        self.rollout = share = tree_map(lambda x: x[:, self._columns], rollout)
+        # Making a view costs as much as copying a small row, so each is made once.
+        self._places = functools.cache(functools.partial(_places_of_rows, share))
+        self._row = functools.cache(lambda t: tree_map(lambda x: x[t : t + 1], share[:2]))
 
     def trace(self) -> None:
         """For a writer that acts beside others, whose threads would else queue for the GIL."""
@@ -158,7 +162,7 @@ class RolloutWriter:
 
     def write(self, t: int, rows: tuple[Any, ...]) -> None:
         """Write the `Rows` of step `t`, which hold the outcome of the step before it."""
-        sources = tree_map(torch.from_numpy, tuple(rows))
+        sources = tuple(map(torch.from_numpy, (*rows[0], *rows[1:])))
         if self._pinned:  # free for reuse: acting has waited for the device since the last copy
             copy_into(self._pinned, sources)
             sources = self._pinned
@@ -167,12 +171,12 @@ class RolloutWriter:
     def act(self, t: int, noise: Tensor) -> tuple[np.ndarray, np.ndarray]:
         """The flat actions, and the probabilities of their discrete choices."""
         rollout = self.rollout
-        inputs = tree_map(lambda x: x[t : t + 1], rollout.inputs)
+        inputs, place = self._row(t)
         if self._untried_precision:
             settle_precision(self._policy, inputs, self._untried_precision)
             self._untried_precision = ""
         acted, carry, packed = self._act(inputs, noise[None, self._columns])
-        copy_into(tree_map(lambda x: x[t : t + 1], rollout.acted), acted)
+        copy_into(place, acted)
         if carry.numel() and t + 1 < len(rollout.live):
             rollout.inputs.carry[t + 1] = carry
         on_host: np.ndarray = packed.cpu().numpy()  # the step's one wait for the device
@@ -184,8 +188,9 @@ class RolloutWriter:
         rows = self.rollout.inputs, self.rollout.live
         copy_into(tree_map(lambda x: x[0], rows), tree_map(lambda x: x[-1], rows))
 
-    def _places(self, t: int) -> tuple:
-        # Before row 0, the outcome lands in the last row, whose own is never read.
-        inputs, _, live, reward, terminated = self.rollout
-        now = tree_map(lambda x: x[t], (inputs.obs, inputs.mask, inputs.first, live))
-        return (*now, reward[t - 1], terminated[t - 1])
+
+def _places_of_rows(rollout: Rollout, t: int) -> tuple[Tensor, ...]:
+    # Before row 0, the outcome lands in the last row, whose own is never read.
+    inputs, _, live, reward, terminated = rollout
+    now = [x[t] for x in (*inputs.obs, inputs.mask, inputs.first, live)]
+    return (*now, reward[t - 1], terminated[t - 1])

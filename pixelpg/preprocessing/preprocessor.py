@@ -240,4 +240,4 @@ def checked_reward(value: Any) -> float:
 def one_value(value: Any) -> Any:
     """The plain value in a scalar, or in an array, tensor or list with one entry."""
     value = value.tolist() if hasattr(value, "tolist") else value
-    return one_value(value[0]) if isinstance(value, list | tuple) and len(value) == 1 else value
+    return one_value(value[0]) if isinstance(value, (list, tuple)) and len(value) == 1 else value
