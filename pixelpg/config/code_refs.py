@@ -8,7 +8,7 @@ import re
 import sys
 import traceback
 import zlib
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import Any, Self
 
@@ -16,6 +16,14 @@ import gymnasium as gym
 
 from pixelpg.backend.guard import EnvGuard, our_folder
 from pixelpg.errors import InputError, suggest
+
+WITHHELD = "<withheld>"
+_ABSOLUTE = re.compile(r"[/\\~]|[A-Za-z]:[/\\]")
+_SECRET_NAME = re.compile(
+    r"key$|token|secret|passw|pwd|credential|auth|cookie|session|webhook", re.I
+)
+# An absolute path anywhere in the text, an address, or a long run of letters and digits.
+_PRIVATE_TEXT = re.compile(r"(^|[\s=,:])([/~]\S*/|[A-Za-z]:\\)|://|(?=\w*\d)(?=\w*[A-Za-z])\w{20}")
 
 
 class CodeRef(str):
@@ -75,6 +83,12 @@ class CodeRef(str):
             return getattr(sys.modules["__main__"], self.name, None)
         return self.target
 
+    def for_sharing(self) -> "CodeRef":
+        """A file's name in place of its absolute path, and an address without its credentials."""
+        if "://" in self:
+            return CodeRef(re.sub(r"(?<=://)[^/@]*@|[?#].*", "", self))
+        return CodeRef(PureWindowsPath(self).name) if _ABSOLUTE.match(self) else self
+
     def load(self) -> Any:
         if self.target is not None:
             return self.target
@@ -112,6 +126,19 @@ class CodeRef(str):
             spec for key, spec in gym.registry.items() if self in (key, key.rpartition("-v")[0])
         ]
         return _rebuild, (str(self), self.at_hand, specs)
+
+
+def shareable(value: Any, name: str = "") -> Any:
+    """Arguments with `WITHHELD` in place of each text that may be a secret or a private path."""
+    if isinstance(value, CodeRef):
+        return value.for_sharing()
+    if isinstance(value, dict):
+        secret = name if _SECRET_NAME.search(name) else ""
+        return {key: shareable(item, secret or str(key)) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [shareable(item, name) for item in value]
+    private = isinstance(value, str) and (_SECRET_NAME.search(name) or _PRIVATE_TEXT.search(value))
+    return WITHHELD if private and value else value
 
 
 def _rebuild(name: str, target: Any, specs: list[gym.envs.registration.EnvSpec]) -> CodeRef:

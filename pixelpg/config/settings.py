@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 from pixelpg.backend.guard import EnvGuard
-from pixelpg.config.code_refs import CodeRef
+from pixelpg.config.code_refs import CodeRef, shareable
 from pixelpg.config.setting_types import (
     AlgoRef,
     AnyCase,
@@ -61,6 +61,12 @@ class EnvSettings(Section):
     @property
     def guard(self) -> EnvGuard:
         return EnvGuard(self.id.location or str(self.id), self.timeout)
+
+    def for_sharing(self) -> "EnvSettings":
+        """Without secrets, and without the folders of this machine."""
+        wrappers = [shareable(w) if isinstance(w, dict) else w.for_sharing() for w in self.wrappers]
+        safe = {"id": self.id.for_sharing(), "kwargs": shareable(self.kwargs)}
+        return self.model_copy(update=safe | {"wrappers": tuple(wrappers)})
 
     @property
     def wrapper_refs(self) -> list[CodeRef]:
