@@ -22,6 +22,14 @@ def _account(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("account"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _no_search_for_a_player():
+    """It takes seconds. tests/nets/test_player.py turns it on again."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pixelpg.planning.recipe.PLAYER_SIDE", 10_000)
+        yield
+
+
 @pytest.fixture
 def switch_account(monkeypatch, tmp_path_factory):
     """After a call, the runs that were trained so far are a stranger's."""

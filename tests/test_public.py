@@ -63,7 +63,7 @@ FLAGS = {
 }
 KEYS = {
     "model": "encoder width weights freeze_encoder branches hidden activation core core_width "
-    "separate_critic normalize_inputs shift differences start_at_zero",
+    "separate_critic normalize_inputs shift steady centre jitter differences start_at_zero",
     "learn": "gamma rollout_steps entropy policy_weight value_weight normalize_values clip_rewards "
     "life_loss anneal average central_critic curiosity",
     "optim": "name lr muon_scale max_grad_norm chunk",

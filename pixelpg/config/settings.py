@@ -26,7 +26,7 @@ from pixelpg.config.setting_types import (
     Wrappers,
 )
 
-CONFIG_VERSION = 2
+CONFIG_VERSION = 3
 SLINGSHOT = "pixelpg/Slingshot-v0"
 
 
@@ -116,6 +116,12 @@ class ModelSettings(Section):
     """Standardise each pixel and vector entry by running statistics."""
     differences: Annotated[bool, Fixed.BY_POLICY] = False
     """In a stack, show each older frame as its difference from the next, so motion stands out."""
+    steady: Annotated[bool, Fixed.BY_POLICY] = False
+    """Undo small changes of the whole picture's brightness, contrast and position."""
+    centre: Annotated[bool, Fixed.BY_POLICY] = False
+    """Look for the player before training, and keep it in the middle of the picture."""
+    jitter: Annotated[Weight, Field(le=0.75)] = 0.0
+    """Change the contrast, brightness and colours of training pictures by about this share."""
     shift: Annotated[Whole, Field(le=32)] = 0
     """Shift training pictures at random by up to this many pixels."""
 

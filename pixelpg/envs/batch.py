@@ -310,17 +310,27 @@ def _lives_in(raw: RawStep) -> np.ndarray:
     return np.array(lives, float).reshape(raw.info.shape)
 
 
-def play_at_random(envs: EnvBatch, seed: int) -> Iterator[TimeStep]:
-    """A reset, and then steps of random legal actions without end. They are always the same."""
+def play_at_random(
+    envs: EnvBatch, seed: int, keep: float = 0.0, taken: dict[str, np.ndarray] | None = None
+) -> Iterator[TimeStep]:
+    """A reset, and then steps of random legal actions without end. They are always the same.
+
+    `keep` is the chance of holding an action that is still legal. `taken` gets the latest actions.
+    """
     rng = np.random.default_rng(0)
     timestep = envs.reset([seed + index for index in range(envs.count)])
+    draws: dict[str, tuple[np.ndarray, np.ndarray]] = {}
     while True:
         yield timestep
         actions, probabilities = {}, {}
         for name, team in envs.specs.teams.items():
             mask = timestep.teams[name].mask
-            choices = np.where(mask, rng.random(mask.shape), -1).argmax(-1)
-            reals = rng.uniform(-1, 1, (len(mask), team.actions.dimensions))
+            if not (keep and name in draws and rng.random() < keep):
+                ranks = rng.random(mask.shape)
+                draws[name] = ranks, rng.uniform(-1, 1, (len(mask), team.actions.dimensions))
+            choices, reals = np.where(mask, draws[name][0], -1).argmax(-1), draws[name][1]
             actions[name] = np.concatenate([choices, reals], axis=1, dtype=np.float32)
             probabilities[name] = mask / mask.sum(-1, keepdims=True)
+        if taken is not None:
+            taken |= actions
         timestep = envs.step(actions, probabilities)

@@ -15,6 +15,8 @@ from pixelpg.backend.trees import copy_into, tree_map
 from pixelpg.maths.distributions import Distribution
 from pixelpg.maths.returns import lambda_returns
 from pixelpg.nets.policy import Acted, Inputs, Policy, settle_precision
+from pixelpg.nets.views import draw_tints
+from pixelpg.specs import Picture, Team
 
 PAD_TO = 32  # few distinct shapes, so that kernels and graphs are reused
 
@@ -58,6 +60,16 @@ class Batch(NamedTuple):
             if x.dim() == 5
         )
         return self._replace(inputs=self.inputs._replace(shifts=shifts))
+
+    def tinted(self, strength: float, team: Team, runtime: Runtime) -> "Batch":
+        """Have the network change the contrast and colours of each column's pictures."""
+        rng, columns = runtime.streams["tint"], self.live.shape[1]
+        tints = tuple(
+            runtime.upload(draw_tints(rng, columns, spec.channels, strength)[None])
+            for spec in team.inputs
+            if isinstance(spec, Picture)
+        )
+        return self._replace(inputs=self.inputs._replace(tints=tints))
 
     def take(self, index: Tensor) -> "Batch":
         """The given columns. An index of -1 is padding, which has no weight."""

@@ -158,6 +158,7 @@ class Optimiser:
     ) -> None:
         self._loss, self._runtime = loss, runtime
         self._settings, self._shift = settings.optim, settings.model.shift
+        self._jitter, self._team = settings.model.jitter, policy.team
         self.lr = Scheduled(runtime.device, settings.optim.lr, settings.learn.anneal)
         self.parameters = [p for p in policy.parameters() if p.requires_grad and p.numel()]
 
@@ -182,6 +183,8 @@ class Optimiser:
         """One step on the mean loss over the live rows of all workers. It never waits for a GPU."""
         if self._shift:
             batch = batch.shifted(self._shift, self._runtime)
+        if self._jitter:
+            batch = batch.tinted(self._jitter, self._team, self._runtime)
         for chunk in batch.chunks(self._settings.chunk):
             self._accumulate(chunk)
         for add_gradient in self.extra_losses:

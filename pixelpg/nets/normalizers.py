@@ -1,12 +1,16 @@
 """Running statistics for inputs and values. They change only between rollouts."""
 
+import math
+
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from pixelpg.maths.returns import mean_and_variance
 
 PIXEL_VARIANCE_FLOOR = 16.0  # keeps a pixel that never changed from exploding when it does
 PIXEL_CLIP, VECTOR_CLIP = 5.0, 10.0
+RIDGE = 10.0  # keeps the amount of a change that hardly shows near zero
 
 
 class RunningMoments(nn.Module):
@@ -30,12 +34,65 @@ class RunningMoments(nn.Module):
         self.mean += share * gap
 
 
+class Steadier(nn.Module):
+    """Takes the mean picture away, as bright, as strong and where it is in this frame.
+
+    Still pixels have a large gain, so the least change of the whole picture would drown what moves.
+    Each frame is fitted, by least squares, with the mean picture and six ways of changing it.
+    """
+
+    # Levels of brightness, a share of the contrast, and pixels down, up, right and left. A larger
+    # change is part of the game, and the network sees the rest of it.
+    LIMITS = (16.0, 0.2, 1.0, 1.0, 1.0, 1.0)
+
+    limits: Tensor
+    patterns: Tensor  # the six changes, and then the mean picture
+    fit: Tensor  # from pixels to the amount of each change
+    fit_of_mean: Tensor
+
+    def __init__(self, shape: tuple[int, ...], channels: int) -> None:
+        """Only the last `channels` are pictures. Those before them are differences."""
+        super().__init__()
+        self._channels, count, size = channels, len(self.LIMITS), math.prod(shape)
+        self.register_buffer("limits", torch.tensor(self.LIMITS), persistent=False)
+        self.register_buffer("patterns", torch.zeros(count + 1, size))
+        self.register_buffer("fit", torch.zeros(count, size))
+        self.register_buffer("fit_of_mean", torch.zeros(count))
+
+    def update(self, mean: Tensor, gain: Tensor) -> None:
+        picture = mean[..., -self._channels :]
+        padded = functional.pad(picture.permute(2, 0, 1), (1,) * 4, "replicate").permute(1, 2, 0)
+        moved = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
+        changes = [
+            torch.ones_like(picture),
+            picture - picture.mean(),
+            *(x - picture for x in moved),
+        ]
+        patterns = functional.pad(torch.stack(changes), (mean.shape[-1] - self._channels, 0))
+        self.patterns.copy_(torch.cat([patterns, mean[None]]).flatten(1))
+        weighted = self.patterns[:-1] * gain.flatten() ** 2  # still pixels count most
+        gram = weighted @ self.patterns[:-1].T + torch.diag(RIDGE / self.limits**2)
+        self.fit.copy_(torch.linalg.inv_ex(gram).inverse @ weighted)
+        self.fit_of_mean.copy_(self.fit @ mean.flatten())
+
+    def forward(self, values: Tensor) -> Tensor:
+        """Changes `values`, `[N, H, W, C]`, in place."""
+        amounts = values.flatten(1) @ self.fit.T - self.fit_of_mean
+        amounts = functional.pad(
+            amounts.minimum(self.limits).maximum(-self.limits), (0, 1), value=1.0
+        )
+        return values.flatten(1).addmm_(amounts, self.patterns, alpha=-1).view(values.shape)
+
+
 class InputNormalizer(RunningMoments):
     gain: Tensor
     offset: Tensor
 
-    def __init__(self, shape: tuple[int, ...], picture: bool) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], picture: bool, steadier: Steadier | None = None
+    ) -> None:
         super().__init__(shape)
+        self.steadier = steadier
         self._floor, self._clip = (
             (PIXEL_VARIANCE_FLOOR, PIXEL_CLIP) if picture else (1e-8, VECTOR_CLIP)
         )
@@ -46,6 +103,8 @@ class InputNormalizer(RunningMoments):
         super().update(sums)
         self.gain.copy_((self.variance + self._floor).rsqrt())
         self.offset.copy_(-self.mean * self.gain)
+        if self.steadier:
+            self.steadier.update(self.mean, self.gain)
 
     def raw(self, x: Tensor) -> Tensor:
         """A new tensor of the numbers that the statistics describe."""
@@ -53,6 +112,8 @@ class InputNormalizer(RunningMoments):
 
     def forward(self, x: Tensor) -> Tensor:
         # In place on one copy: for frames, this costs as much as a convolution otherwise.
+        if self.steadier:
+            return self.steadier(self.raw(x)).mul_(self.gain).clamp_(-self._clip, self._clip)
         return self.raw(x).mul_(self.gain).add_(self.offset).clamp_(-self._clip, self._clip)
 
 
@@ -60,8 +121,10 @@ class MotionNormalizer(InputNormalizer):
     """Standardises the newest frame of a stack, and each older one's difference from the next.
     A slight movement is lost in a pixel's own spread, and stands out in that of its changes."""
 
-    def __init__(self, shape: tuple[int, ...], channels: int) -> None:
-        super().__init__(shape, picture=True)
+    def __init__(
+        self, shape: tuple[int, ...], channels: int, steadier: Steadier | None = None
+    ) -> None:
+        super().__init__(shape, True, steadier)
         self._channels, self._frames = channels, shape[-1] // channels
 
     def raw(self, x: Tensor) -> Tensor:

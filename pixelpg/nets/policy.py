@@ -16,7 +16,14 @@ from pixelpg.errors import log
 from pixelpg.maths import distributions
 from pixelpg.maths.distributions import Distribution
 from pixelpg.nets.encoders import make_encoder, orthogonal
-from pixelpg.nets.normalizers import ByteScale, InputNormalizer, MotionNormalizer, ValueScale
+from pixelpg.nets.normalizers import (
+    ByteScale,
+    InputNormalizer,
+    MotionNormalizer,
+    Steadier,
+    ValueScale,
+)
+from pixelpg.nets.views import Locator, shift_pictures, tint_pictures
 from pixelpg.preprocessing.actions import finite_span
 from pixelpg.specs import Actions, Input, Picture, Spec, Team
 
@@ -44,6 +51,7 @@ class Inputs(NamedTuple):
     first: Tensor
     carry: Tensor
     shifts: tuple[Tensor, ...] = ()  # `[1, B, 2]` for each picture: pixels down and across
+    tints: tuple[Tensor, ...] = ()  # `[1, B, 2, C]` for each picture: contrast and brightness
 
 
 class Output(NamedTuple):
@@ -72,6 +80,9 @@ class Policy(nn.Module):
         model = design.model
         self._choices, self._dimensions = team.actions.mask_shape, team.actions.dimensions
         self.normalizers = nn.ModuleList(_normalizer(spec, model) for spec in team.inputs)
+        self._pictures = [i for i, spec in enumerate(team.inputs) if isinstance(spec, Picture)]
+        followed = [spec for spec in team.inputs if isinstance(spec, Picture) and model.centre]
+        self.locator = Locator(followed[0]) if followed else None
         self.actor = Tower(team.actor_inputs, model)
         self.critic = Tower(team.inputs, model) if model.separate_critic else None
         self._options = self._choices[0] * self._choices[1]
@@ -89,11 +100,7 @@ class Policy(nn.Module):
         self.eval()  # for good: dropout or batch statistics would make acting and learning differ
 
     def forward(self, inputs: Inputs) -> Output:
-        pairs = zip(self.normalizers, inputs.obs, strict=True)
-        obs = [normalizer(x.flatten(0, 1)) for normalizer, x in pairs]
-        pictures = (index for index, x in enumerate(obs) if x.dim() == 4)
-        for index, shift in zip(pictures, inputs.shifts, strict=False):
-            obs[index] = shift_pictures(obs[index], shift.expand(len(inputs.first), -1, -1))
+        obs = self.shown(inputs)
         split = self.actor.core.carry_size
         own = obs[: len(self.actor.branches)]
         features, carry = self.actor(own, inputs.first, inputs.carry[0, :, :split])
@@ -111,6 +118,27 @@ class Policy(nn.Module):
         # A view of the parameter would carry its gradient into the rollout, even under no_grad.
         distribution = Distribution(log_probs, mean, self.log_std.expand_as(mean).clone())
         return Output(distribution, value, scores, carry)
+
+    def shown(self, inputs: Inputs) -> list[Tensor]:
+        """What the branches get, `[T * B, ...]`. Only the first picture is centred."""
+        shifts, tints = (
+            {
+                i: x.expand(len(inputs.first), *x.shape[1:]).flatten(0, 1)
+                for i, x in zip(self._pictures, each, strict=False)
+            }
+            for each in (inputs.shifts, inputs.tints)
+        )
+        obs = []
+        for index, (normalizer, rows) in enumerate(zip(self.normalizers, inputs.obs, strict=True)):
+            raw = rows.flatten(0, 1)
+            raw = tint_pictures(raw, tints[index]) if index in tints else raw
+            x = normalizer(raw)
+            if self.locator and index == self._pictures[0]:
+                x = self.locator.centre(x.add_(self.locator.seam), raw, shifts.get(index, 0))
+            elif index in shifts:
+                x = shift_pictures(x, shifts[index])
+            obs.append(x)
+        return obs
 
     def head(self, scores: Tensor, value: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The log-probabilities, value and scores that the last layers' outputs stand for."""
@@ -159,18 +187,6 @@ def make_policy(team: Team, design: NetworkSpec) -> Policy:
     return (QPolicy if design.q_values else Policy)(team, design)
 
 
-def shift_pictures(pictures: Tensor, shifts: Tensor) -> Tensor:
-    """Move normalised pictures, `[N, H, W, C]`, repeating their edges."""
-    count, height, width, _ = pictures.shape
-    down, across = (
-        (torch.arange(side, device=pictures.device) + shift.reshape(-1, 1)).clamp(0, side - 1)
-        for side, shift in zip((height, width), shifts.unbind(-1), strict=True)
-    )
-    rows = torch.arange(count, device=pictures.device)[:, None] * height + down
-    pixels = rows[:, :, None] * width + across[:, None, :]
-    return pictures.flatten(0, 2).index_select(0, pixels.flatten()).view(pictures.shape)
-
-
 def _zero_action(actions: Actions) -> list[float]:
     """The outputs that stand for zero, in each dimension whose bounds hold it."""
     if actions.kind != "box":
@@ -183,10 +199,14 @@ def _zero_action(actions: Actions) -> list[float]:
 
 def _normalizer(spec: Input, model: ModelSettings) -> nn.Module:
     if isinstance(spec, Picture):
-        running = model.normalize_inputs and model.encoder.lower() != "resnet18"
-        if running and model.differences and spec.stack > 1:
-            return MotionNormalizer(spec.shape, spec.channels)
-        return InputNormalizer(spec.shape, picture=True) if running else ByteScale()
+        if not model.normalize_inputs or model.encoder.lower() == "resnet18":
+            return ByteScale()
+        differences = model.differences and spec.stack > 1
+        newest = spec.channels if differences else spec.shape[2]
+        steadier = Steadier(spec.shape, newest) if model.steady else None
+        if differences:
+            return MotionNormalizer(spec.shape, spec.channels, steadier)
+        return InputNormalizer(spec.shape, True, steadier)
     running = model.normalize_inputs and not spec.categories and spec.kind != "fingerprints"
     return InputNormalizer(spec.shape, picture=False) if running else nn.Identity()
 

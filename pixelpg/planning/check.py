@@ -1,6 +1,5 @@
 """Try an environment, and report what training will make of it."""
 
-import contextlib
 import io
 import itertools
 import json
@@ -11,15 +10,14 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from pixelpg.envs.backends.choose import open_backend
-from pixelpg.envs.batch import SEED_HALF, EnvBatch, play_at_random
+from pixelpg.envs.batch import SEED_HALF, play_at_random
 from pixelpg.envs.make import EnvLike
 from pixelpg.envs.trial import RandomPlay, input_name, named_inputs
 from pixelpg.errors import log
 from pixelpg.evaluation.reports import Report
 from pixelpg.planning.inherit import Settings, inherit, user_layer
 from pixelpg.planning.networks import starting_policies
-from pixelpg.planning.plan import Plan, make_plan
+from pixelpg.planning.plan import Plan, make_plan, open_one
 from pixelpg.planning.recipe import describe_random_play, describe_recipe
 from pixelpg.recording import drawing
 from pixelpg.specs import Input, Picture
@@ -79,6 +77,7 @@ def check(
         environment=str(plan.config.env.id),
         recipe=plan.config.recipe,
         reasons=plan.recipe.reasons,
+        centred=plan.config.model.centre,
         random_score=played.score,
         random_episodes=len(played.episodes),
         steps_per_second=played.steps / played.seconds,
@@ -91,14 +90,7 @@ def check(
 
 def _play_as_training_would(plan: Plan) -> tuple[dict[int, NamedInputs], bool]:
     """The network's inputs at a few steps, and whether a seed and actions give them again."""
-    settings = plan.config.env
-    name = "ready-made" if plan.trial.vector_count else "serial"
-    if settings.backend == "process":
-        name = plan.backend
-    backend = open_backend(name, settings, plan.specs, count=1)
-    with contextlib.closing(
-        EnvBatch(backend, True, settings.max_steps, info_keys=settings.info)
-    ) as envs:
+    with open_one(plan.config, plan.trial, plan.specs) as envs:
         steps = itertools.islice(play_at_random(envs, SEED_HALF), SHOWN_STEPS[-1] + 1)
         inputs_at = {
             t: named_inputs(x, plan.specs) for t, x in enumerate(steps) if t in SHOWN_STEPS
@@ -144,6 +136,8 @@ def _describe_training(plan: Plan) -> Iterator[tuple[str, str]]:
     size = sum(weights.numel() for policy in policies for weights in policy.parameters())
     where = f"{config.env.count} environments {BACKENDS[plan.backend]}"
     yield "training", f"{config.algo}, {size:,} weights, {where}"
+    if plan.player:
+        yield "player", plan.player.verdict
     yield "recipe", describe_recipe(config, plan.recipe, plan.specs)
 
 

@@ -142,7 +142,9 @@ def _continuing(run: str, start: State, user: Layer) -> Layer:
     env, asked = EnvSettings.model_validate(start["env"]), validate(user)
     networks = {name: fixed_by_policy(start, name) for name in start["teams"]}
     for name, network in networks.items():
-        free = {"freeze_encoder", "shift"} & start["teams"][name]["design"]["model"].keys()
+        free = {"freeze_encoder", "shift", "jitter"} & start["teams"][name]["design"][
+            "model"
+        ].keys()
         network["model"] |= {key: start["teams"][name]["design"]["model"][key] for key in free}
     first, *others = networks.values()
     kept: Layer = first if all(other == first for other in others) else {"teams": networks}

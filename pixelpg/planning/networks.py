@@ -76,6 +76,8 @@ def _network_spec(plan: Plan, name: str) -> NetworkSpec:
 
 def _fresh(plan: Plan, name: str, team: Team) -> Policy:
     settings, policy = plan.config.for_team(name), make_policy(team, _network_spec(plan, name))
+    if policy.locator and plan.player and plan.player.locator:
+        policy.locator.load_state_dict(plan.player.locator.state_dict())
     if settings.model.weights:
         resnets = [module for module in policy.modules() if isinstance(module, ResNet18)]
         if not resnets:

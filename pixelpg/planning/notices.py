@@ -99,7 +99,7 @@ def _unused_by_team(
     config: Config, learner: type[Learner], name: str, team: Team, starts: Starts
 ) -> Unused:
     settings, own, tables = config.for_team(name), config.team(name), config.model_extra or {}
-    learning = f"optim {' '.join(tables)} learner model.shift model.freeze_encoder"
+    learning = f"optim {' '.join(tables)} learner model.shift model.jitter model.freeze_encoder"
     yield own.frozen, learning, "it is frozen"
     yield own.frozen, _keys("learn", settings.learn, ("rollout_steps", "life_loss")), "it is frozen"
     if learner.sections is not None:
@@ -123,11 +123,13 @@ def _unused_by_network(settings: LearnerSettings, team: Team) -> Unused:
     pictures = [spec for spec in team.inputs if isinstance(spec, Picture)]
     vectors = [spec for spec in team.inputs if not isinstance(spec, Picture)]
     for_pictures = "model.encoder model.width model.freeze_encoder model.shift"
+    for_pictures += " model.jitter model.steady"
     yield not pictures, for_pictures, "there is no picture"
     single = all(spec.stack == 1 for spec in pictures)
     yield single and model.differences, "model.differences", "frames.stack is 1"
     standardised = model.normalize_inputs and model.encoder.lower() != "resnet18"
     yield model.differences > standardised, "model.differences", "no picture is standardised"
+    yield model.steady > standardised, "model.steady", "no picture is standardised"
     yield not team.actions.dimensions, "model.start_at_zero", "no action is continuous"
     numbers = any(not spec.categories and spec.kind != "fingerprints" for spec in vectors)
     fixed = not pictures or model.encoder.lower() == "resnet18"

@@ -1,5 +1,6 @@
 """The settings, the trial and any saved policy become one frozen plan."""
 
+import contextlib
 import functools
 from dataclasses import dataclass
 from statistics import fmean, pstdev
@@ -19,13 +20,15 @@ from pixelpg.config.layers import (
     validate,
 )
 from pixelpg.config.settings import CONFIG_VERSION, Config
-from pixelpg.envs.backends.choose import choose_backend
+from pixelpg.envs.backends.choose import choose_backend, open_backend
+from pixelpg.envs.batch import EnvBatch
 from pixelpg.envs.trial import Trial, try_game, try_game_for
 from pixelpg.errors import InputError, command, flag, suggest
 from pixelpg.learning.learner import Learner
 from pixelpg.planning.inherit import Starts, undo_late_edits
 from pixelpg.planning.notices import notices
-from pixelpg.planning.recipe import choose_recipe
+from pixelpg.planning.player import Player, find_player, watch_play
+from pixelpg.planning.recipe import choose_recipe, may_have_player
 from pixelpg.preprocessing.teams import make_specs
 from pixelpg.specs import AgentSpecs, State
 from pixelpg.storage.runs import Baseline
@@ -42,6 +45,7 @@ class Plan:
     baseline: Baseline | None
     starts: Starts
     notes: tuple[str, ...]  # what was assumed or skipped, and the settings that have no effect
+    player: Player | None = None  # if it was looked for
 
     @functools.cached_property
     def backend(self) -> str:
@@ -85,10 +89,40 @@ def make_plan(
     if not resumed:
         specs, notes = ranks.broadcast(make_specs(trial.agents, config))
     _check(config, specs)
+    player = None
+    if config.model.centre and not (resumed or (starts and asked.model.centre)):
+        player = Player(None, "the saved policy brings its own view")
+        if not starts:
+            player = ranks.broadcast(
+                _look_for_player(config, trial, specs) if ranks.leads else player
+            )
+        model = config.model.model_copy(update={"centre": bool(player.locator)})
+        config = config.model_copy(update={"model": model})
+        if asked.model.centre and not player.locator:
+            notes = [*notes, f"model.centre has no effect, as {player.verdict}."]
     usual = validate(merge(defaults, {"algo": config.algo}), tables)
     notes = [*trial.notes, *notes, *notices(asked, usual, config, learner, trial, specs, starts)]
     cores = config.threads or cores_for(ranks)
-    return Plan(config, learner, trial, specs, recipe, cores, baseline, starts, tuple(notes))
+    return Plan(
+        config, learner, trial, specs, recipe, cores, baseline, starts, tuple(notes), player
+    )
+
+
+def open_one(config: Config, trial: Trial, specs: AgentSpecs) -> contextlib.closing[EnvBatch]:
+    """One environment, which is in this process unless the user has asked for another."""
+    settings = config.env
+    apart = settings.backend == "process" and not settings.id.is_instance
+    name = "ready-made" if trial.vector_count else "process" if apart else "serial"
+    backend = open_backend(name, settings, specs, count=1)
+    return contextlib.closing(EnvBatch(backend, True, settings.max_steps, info_keys=settings.info))
+
+
+def _look_for_player(config: Config, trial: Trial, specs: AgentSpecs) -> Player:
+    if not may_have_player(trial, specs):
+        return Player(None, "the search needs one agent, and a large picture that was seen to move")
+    with open_one(config, trial, specs) as envs:
+        play = watch_play(envs)
+    return find_player(play, specs.pictures[0], config.model.jitter)
 
 
 def _baseline(trial: Trial) -> Baseline | None:

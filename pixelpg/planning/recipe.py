@@ -10,6 +10,7 @@ from pixelpg.specs import AgentSpecs, Picture
 FEW_STEPS = 5  # in episodes no longer than this, each picture is a problem of its own
 RARE = 500  # steps of random play for each one that tells good from bad
 GRID_SIDE = 16  # up to this size, a picture is a grid whose every cell matters
+PLAYER_SIDE = 48  # in a smaller picture, there are few enough places to learn each
 # The `fast` encoder's strides cover these sides exactly. At 68 it does 60% of the work of 84.
 SIDES = (52, 60, 68)
 
@@ -38,6 +39,13 @@ def choose_recipe(asked: Config, trial: Trial) -> Recipe:
     return recipe
 
 
+def may_have_player(trial: Trial, specs: AgentSpecs) -> bool:
+    """Whether a search can pay. Agents that share a picture would each need a view of their own."""
+    if specs.multi_agent or not (specs.pictures and trial.played and trial.played.moved):
+        return False
+    return min(*specs.pictures[0].size, *_seen_sides(specs.pictures[0])) >= PLAYER_SIDE
+
+
 def describe_recipe(config: Config, recipe: Recipe, specs: AgentSpecs) -> str:
     """What the run really gets, after the user's own settings, and then the reasons."""
     learn, parts = config.learn, []
@@ -45,6 +53,8 @@ def describe_recipe(config: Config, recipe: Recipe, specs: AgentSpecs) -> str:
         frames = "one frame" if spec.stack == 1 else f"{spec.stack} frames"
         changes = ", as differences" * (config.model.differences and spec.stack > 1)
         parts.append(f"{frames} of {spec.size[0]}x{spec.size[1]}{' in grey' * spec.grey}{changes}")
+    if config.model.centre:
+        parts.append("centred on the player")
     if config.env.frame_skip > 1:
         parts.append(f"each action for {config.env.frame_skip} frames")
     if learn.curiosity:

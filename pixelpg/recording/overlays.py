@@ -128,9 +128,13 @@ class Dashboard:
         return "what sways it"
 
     def _input(self, canvas: Canvas, area: Box) -> str:
-        pictures, vectors = [], []
+        pictures, vectors = list[np.ndarray](), []
+        locator = self._actor.policy.locator
         for spec, values in self._inputs():
             if isinstance(spec, Picture):
+                if locator and not pictures:
+                    stack = torch.from_numpy(values)[None]
+                    values = locator.centre(stack, stack)[0].numpy()
                 pictures += drawing.planes(values, spec.channels)
             else:
                 vectors.append(values)
@@ -222,7 +226,7 @@ def saliency(policy: Policy, inputs: Inputs, action: Tensor, column: int) -> lis
 
     def tap(module: object, arguments: object, output: Tensor) -> Tensor:
         taps.append(output.detach().requires_grad_())
-        return taps[-1]
+        return taps[-1].clone()  # the policy may change it in place
 
     hooks = [normalizer.register_forward_hook(tap) for normalizer in policy.normalizers]
     try:

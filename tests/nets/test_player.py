@@ -1,0 +1,159 @@
+"""The player is found with no labels, and the view follows it wherever the policy goes."""
+
+import copy
+import functools
+
+import cv2
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from gymnasium import spaces
+
+import pixelpg
+from pixelpg.nets.policy import Inputs
+from pixelpg.planning import plan as planning
+from pixelpg.planning.networks import starting_policies
+from pixelpg.recording.overlays import Dashboard
+from pixelpg.specs import SOLO
+from pixelpg.storage.policies import load_policy
+from tests.plans import plan_for
+
+SIDE = 52
+QUICK = {"model.width": 16, "learn.rollout_steps": 8, "env.count": 2}
+
+
+class Yard(gym.Env):
+    """A dim hero moves as it is told, and a bright bird by itself."""
+
+    observation_space = spaces.Box(0, 255, (SIDE, SIDE, 3), np.uint8)
+    action_space = spaces.Discrete(4)
+    MOVES = np.array([(-3, 0), (3, 0), (0, -3), (0, 3)])
+
+    def picture(self):
+        picture = np.full((SIDE, SIDE, 3), 40, np.uint8)
+        for (y, x), colour in ((self.bird, 255), (self.hero, (40, 90, 160))):
+            picture[y - 2 : y + 2, x - 2 : x + 2] = colour
+        return picture
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time, (self.hero, self.bird) = 0, self.np_random.integers(2, SIDE - 2, (2, 2))
+        return self.picture(), {}
+
+    def step(self, action):
+        self.time, self.hero = self.time + 1, (self.hero + self.MOVES[action]).clip(2, SIDE - 2)
+        self.bird = (self.bird + self.np_random.integers(-3, 4, 2)).clip(2, SIDE - 2)
+        return self.picture(), float(action == 0), False, self.time >= 40, {}
+
+
+class Paddle(Yard):
+    """It is pushed left and right by a continuous action."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def picture(self):
+        self.hero[0] = SIDE - 6
+        return super().picture()
+
+    def step(self, action):
+        self.MOVES = np.array([(0, round(5 * float(action[0])))])
+        return super().step(0)
+
+
+class Followed(Yard):
+    """The camera follows the hero over a field of flowers."""
+
+    FIELD = np.kron(np.random.default_rng(0).integers(160, size=(13, 13, 3)), np.ones((4, 4, 1)))
+
+    def picture(self):
+        picture = np.roll(self.FIELD, -self.hero, (0, 1)).astype(np.uint8)
+        picture[24:28, 24:28] = 255
+        return picture
+
+
+class Deaf(Yard):
+    def step(self, action):
+        return super().step(self.np_random.integers(4))
+
+
+@pytest.fixture(autouse=True)
+def _brief_search(monkeypatch, brief_trial, found={}):  # noqa: B006 (one search for each game)
+    def once(config, trial, specs, look=planning._look_for_player):
+        key = str(config.env.id)
+        found[key] = found.get(key) or look(config, trial, specs)
+        return copy.deepcopy(found[key])
+
+    monkeypatch.setattr("pixelpg.envs.trial.PATIENT_STEPS", 40)
+    monkeypatch.setattr("pixelpg.planning.recipe.PLAYER_SIDE", SIDE)
+    for name, steps in {"PLAYED": 800, "SEARCH": 25, "REFINE": 25}.items():
+        monkeypatch.setattr(f"pixelpg.planning.player.{name}_STEPS", steps)
+    monkeypatch.setattr(planning, "_look_for_player", once)
+
+
+def stacks_and_places(game, change=lambda picture: picture):
+    pictures, places = [], []
+    for seed in range(40):
+        pictures.append(np.tile(change(game.reset(seed=seed)[0]), 2))
+        places.append(game.hero - SIDE / 2)
+    return torch.tensor(np.array(pictures)), torch.tensor(np.array(places))
+
+
+@pytest.mark.parametrize(("game", "follows"), [(Yard, [1, 1]), (Paddle, [0, 1])])
+@pytest.mark.parametrize("change", [np.copy, lambda x: cv2.add(x, (10,) * 4), lambda x: x * 0.9])
+def test_the_player_is_found_along_the_axes_on_which_it_moves(game, follows, change):
+    locator = starting_policies(plan_for({}, game))[SOLO].locator
+    stacks, places = stacks_and_places(game(), change)
+    assert locator.follows.tolist() == follows
+    errors = (locator(stacks) - places * locator.follows).abs().amax(1)
+    assert errors.quantile(0.9) < 4
+
+
+@pytest.mark.parametrize(("game", "reason"), [(Followed, "scenery"), (Deaf, "nothing in the")])
+def test_a_game_with_no_player_to_follow_keeps_its_view(game, reason):
+    plan = plan_for({"model.centre": True}, game)
+    assert not plan.config.model.centre and starting_policies(plan)[SOLO].locator is None
+    assert any("model.centre has no effect" in note and reason in note for note in plan.notes)
+
+
+def test_the_network_and_the_overlay_show_the_player_in_the_middle(tmp_path):
+    assert "the view follows the player" in str(pixelpg.check(Yard, out=tmp_path / "a.png"))
+    run = pixelpg.train(Yard, steps=16, config=QUICK, out=tmp_path / "run")
+    policy, stacks = load_policy(run).policies[SOLO], stacks_and_places(Yard())[0]
+    shown = policy.shown(Inputs((stacks[None],), None, torch.zeros(1, len(stacks)), None))[0]
+    blue = (shown[..., 5] - shown[..., 3])[:, 22:30, 22:30].amax((1, 2))
+    assert (blue > 1).float().mean() > 0.9
+
+    agent, game, cards = pixelpg.load(run), Yard(), []
+    game.reset(seed=0)
+    for game.hero in np.array([(10, 10), (38, 30)]):
+        agent.reset()
+        agent.act(game.picture())
+        card = Dashboard(["input", "saliency"], []).draw(agent._actors[SOLO], 0, 360)[:180]
+        cards.append(np.argwhere((card == (40, 90, 160)).all(2))[-1])
+    assert np.abs(cards[0] - cards[1]).max() <= 5
+
+
+@pytest.mark.parametrize("more", [{"model.core": "lstm"}, {"algo": "dqn", "dqn.warmup": 8}])
+def test_a_centred_run_resumes_exactly(tmp_path, more):
+    config = QUICK | more | {"model.jitter": 0.2, "dqn.batch": 8, "dqn.replay": 200}
+    config |= {"dqn.epsilon": 0.5, "optim.lr": 1e-3, "learn.entropy": 0.01}
+    train = functools.partial(pixelpg.train, Yard, config=config)
+    runs = train(steps=64, out=tmp_path / "a"), train(steps=32, out=tmp_path / "b")
+    pixelpg.resume(runs[1], steps=64)
+    long, resumed = (load_policy(run).policies[SOLO].state_dict() for run in runs)
+    assert long["locator.follows"].all()
+    assert all(torch.equal(long[name], resumed[name]) for name in long)
+
+
+def test_the_exported_file_centres_and_steadies_its_pictures(tmp_path):
+    run = pixelpg.train(Yard, steps=64, config=QUICK | {"optim.lr": 0.02}, out=tmp_path / "run")
+    pixelpg.export(run, out=tmp_path / "a.onnx")
+    session, agent = onnxruntime.InferenceSession(tmp_path / "a.onnx"), pixelpg.load(run)
+    state = np.zeros((1, SIDE * SIDE * 3), np.float32)
+    for seed in range(20):
+        picture = cv2.add(Yard().reset(seed=seed)[0], (10,) * 4)
+        given = {"observation": picture[None], "state": state}
+        action, state = session.run(["action", "next_state"], given)
+        assert action[0] == agent.act(picture, greedy=True)
