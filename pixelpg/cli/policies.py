@@ -11,12 +11,23 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from pixelpg.cli import options
-from pixelpg.errors import printable
+from pixelpg.errors import RunError, printable
+
+Changes = Annotated[
+    list[str] | None,
+    Option("--set", metavar="KEY=VALUE", help="Play a variant, such as env.kwargs.level=2."),
+]
+Table = Annotated[Path | None, Option(metavar="FILE", help="A .csv, .md or .tex to write.")]
+Labels = Annotated[
+    list[str] | None, Option("--label", metavar="TEXT", help="Once for each RUN, in their order.")
+]
 
 
 def evaluate(
     context: Context,
-    run: options.Run,
+    run: Annotated[
+        list[Path], Argument(metavar="RUN...", help="Runs, folders of them, or policy files.")
+    ],
     env: options.Env = None,
     episodes: Annotated[
         int | None,
@@ -33,14 +44,22 @@ def evaluate(
         Path | None, Option(metavar="DIR", help="Estimate from logged episodes instead of playing.")
     ] = None,
     trust: options.Trust = False,
+    assignments: Changes = None,
+    perturb: Annotated[
+        bool, Option("--perturb", help="Also score with slightly changed pictures.")
+    ] = False,
+    out: Table = None,
 ) -> None:
-    """Score a run on episodes that training never saw."""
+    """Score runs on episodes that training never saw."""
     from pixelpg.evaluation.evaluate import evaluate
     from pixelpg.evaluation.reports import describe_evaluation
 
     with _stdout_reserved():
-        report = evaluate(**options.given(context))
+        runs, config = run if len(run) > 1 else run[0], options.settings(None, assignments)
+        report = evaluate(**options.given(context, run=runs, config=config))
     print(json.dumps(report) if as_json else describe_evaluation(report))
+    if report.get("failed"):
+        raise RunError(f"these runs have no score: {', '.join(report.failed)}. See the warnings.")
 
 
 def record(
@@ -72,22 +91,42 @@ def plot(
     out: Annotated[Path, Option(metavar="FILE", help="A .png, .svg or .pdf to write.")],
     x: Annotated[str, Option("--x", metavar="AXIS", help="steps or seconds.")] = "steps",
     y: Annotated[str, Option("--y", metavar="NAME", help="Any name in metrics.jsonl.")] = "score",
+    labels: Labels = None,
+    titles: Annotated[
+        list[str] | None, Option("--title", metavar="TEXT", help="Once for each panel.")
+    ] = None,
+    xlabel: Annotated[str | None, Option(metavar="TEXT", help="Beneath the x axis.")] = None,
+    ylabel: Annotated[str | None, Option(metavar="TEXT", help="Beside the y axis.")] = None,
     trust: options.UnusedTrust = False,
 ) -> None:
     """Draw learning curves. Runs that differ only in their seed share a band."""
     from pixelpg.evaluation.plot import plot
 
-    _wrote(plot(runs, out, x, y))
+    _wrote(plot(runs, out, x, y, labels=labels, titles=titles, xlabel=xlabel, ylabel=ylabel))
 
 
 def compare(
-    runs: options.Runs, as_json: options.Json = False, trust: options.UnusedTrust = False
+    context: Context,
+    runs: options.Runs,
+    episodes: Annotated[
+        int | None,
+        Option(min=1, metavar="N", help="Rank by so many held-out episodes of each saved policy."),
+    ] = None,
+    seed: options.Seed = 0,
+    greedy: options.Greedy = False,
+    max_steps: options.MaxSteps = None,
+    assignments: Changes = None,
+    labels: Labels = None,
+    out: Table = None,
+    as_json: options.Json = False,
+    trust: options.Trust = False,
 ) -> None:
     """Say which settings end with the better score, over their seeds."""
     from pixelpg.evaluation.compare import compare
     from pixelpg.evaluation.reports import describe_comparison
 
-    report = compare(runs)
+    with _stdout_reserved():
+        report = compare(**options.given(context, config=options.settings(None, assignments)))
     print(json.dumps(report) if as_json else describe_comparison(report))
 
 
@@ -115,7 +154,9 @@ def collect(
     out: Annotated[Path, Option(metavar="DIR", help="A new folder for the dataset.")],
     env: options.Env = None,
     episodes: options.Episodes = 100,
-    seed: options.Seed = 0,
+    seed: Annotated[
+        int | None, Option(min=0, metavar="N", help="Picks the episodes.  [default: new ones]")
+    ] = None,
     max_steps: options.MaxSteps = None,
     trust: options.Trust = False,
     format: Annotated[str, Option(metavar="NAME", help="npz or minari.")] = "npz",

@@ -52,7 +52,7 @@ class EnvSettings(Section):
     frame_skip: Annotated[Count, Field(le=1000)] = 1
     """Frames for which an action repeats. On Atari the last two screens are max-pooled."""
     max_steps: Whole = 0
-    """Cut a training episode after this many steps; 0 never cuts."""
+    """Cut an episode after this many steps, in training and in evaluation; 0 never cuts."""
     from_pixels: bool = False
     """Observe the environment's rendering in place of its observation."""
     timeout: Annotated[Real, Field(gt=0, le=100_000)] = 120.0

@@ -1,6 +1,7 @@
 """Logs as something to imitate: which episodes count for how much, and batches of their steps."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -72,7 +73,7 @@ class Demonstrations:
         count = max(4, rows // self._stride)
         return totals.searchsorted(rng.random(count) * totals[-1], side="right")
 
-    def batch(self, windows: np.ndarray, device: torch.device) -> Batch:
+    def batch(self, windows: np.ndarray, upload: Callable[[np.ndarray], torch.Tensor]) -> Batch:
         first, episode = self.first_rows[windows], self.episode[windows]
         start = self.logs.starts[episode]
         end = np.minimum(first + self._stride, start + self.logs.lengths[episode])
@@ -80,7 +81,7 @@ class Demonstrations:
         live, rows = (first <= rows) & (rows < end), np.minimum(rows, end - 1)
         arrays = live, self.action[rows], (self.returns[rows].astype(np.float32),)
         batch = Batch(self.logs.inputs(rows, self._carry_size), *tree_map(torch.as_tensor, arrays))
-        return tree_map(lambda x: x.to(device), batch)
+        return tree_map(lambda x: upload(x.numpy()), batch)
 
 
 def _returns(rewards: np.ndarray, truncated: bool, gamma: float) -> np.ndarray:

@@ -11,6 +11,8 @@ from pixelpg.maths.distributions import ILLEGAL, Distribution
 from pixelpg.preprocessing.actions import finite_span
 from pixelpg.specs import Actions
 
+ROUNDING = 1e-5  # of half a box's width
+
 
 class ActionDistribution(NamedTuple):
     """A lone agent's distribution over each of `N` decisions."""
@@ -41,8 +43,9 @@ class LoggedActions:
         self._whole = np.array([_is_whole(box) for box in boxes for _ in box.low], bool)
         self._centre, self._half_width = finite_span(self._low, self._high)
 
-    def rows(self, columns: Sequence[np.ndarray]) -> np.ndarray:
-        """Take `[N, ...]` values for each leaf of the action space, and check them."""
+    def rows(self, columns: Sequence[np.ndarray], overshoot: float = 0) -> np.ndarray:
+        """Take `[N, ...]` values for each leaf of the action space, and check them. A continuous
+        one may pass its bounds by `overshoot` half-widths, as one does before a game clips it."""
         choices, reals = [], []
         for leaf, column in zip(self.leaves.values(), columns, strict=True):
             values = np.reshape(column, (len(column), -1)).astype(float)
@@ -52,7 +55,10 @@ class LoggedActions:
                     f"the actions have shape {column.shape[1:]}, and the policy's action space "
                     f"has {leaf.shape}"
                 )
-            fits = np.isfinite(values) & (low <= values) & (values <= high)
+            slack = finite_span(low, high)[1] * (not _is_whole(leaf))
+            past = abs(values - values.clip(low, high))
+            values = np.where(past < ROUNDING * slack, values.clip(low, high), values)
+            fits = np.isfinite(values) & (past <= max(overshoot, ROUNDING) * slack)
             fits = (fits & (values == values.round()) if _is_whole(leaf) else fits).all(axis=1)
             if not fits.all():
                 raise InputError(
@@ -64,7 +70,8 @@ class LoggedActions:
 
     def flat(self, rows: np.ndarray) -> np.ndarray:
         """As the network has them."""
-        reals = (rows[..., self.choices :] - self._centre) / self._half_width.clip(min=1e-30)
+        clipped = rows[..., self.choices :].clip(self._low, self._high)
+        reals = (clipped - self._centre) / self._half_width.clip(min=1e-30)
         return np.concatenate([rows[..., : self.choices], reals], -1, dtype=np.float32)
 
     def log_probability(self, rows: np.ndarray, distribution: ActionDistribution) -> np.ndarray:
@@ -74,8 +81,8 @@ class LoggedActions:
         total = np.take_along_axis(distribution.log_probs, chosen, -1).sum((1, 2))
         mean = self._centre + self._half_width * distribution.mean
         deviation = (self._half_width * distribution.deviation).clip(min=1e-30)
-        start = np.where(values <= self._low, -np.inf, values - self._whole / 2)
-        end = np.where(values >= self._high, np.inf, values + self._whole / 2)
+        start = np.where(values == self._low, -np.inf, values - self._whole / 2)
+        end = np.where(values == self._high, np.inf, values + self._whole / 2)
         start, end = (start - mean) / deviation, (end - mean) / deviation
         # Mirrored into the lower tail, where the difference keeps its precision.
         mass = np.where(

@@ -9,9 +9,10 @@ from gymnasium import Space
 
 from pixelpg.config.settings import EnvSettings
 from pixelpg.datasets.likelihood import ActionDistribution, LoggedActions
-from pixelpg.datasets.minari import MinariWriter, require_minari
+from pixelpg.datasets.minari import MinariWriter, dataset_id, require_minari
 from pixelpg.datasets.npz import HEADER, EpisodeWriter, array_name, write_header
 from pixelpg.datasets.origin import Origin, atari_game, frame_skip
+from pixelpg.envs.identity import identify
 from pixelpg.errors import InputError, flag
 from pixelpg.preprocessing.actions import ActionCodec
 from pixelpg.preprocessing.observations import pick
@@ -29,6 +30,7 @@ def new_dataset(out: PathLike, format: str = "npz") -> Path:
         raise InputError(f"{flag('format')} should be {' or '.join(FORMATS)}, not {format!r}.")
     if format == "minari":
         require_minari()
+        dataset_id(folder)
     if folder.is_file() or any(folder.glob("*")):
         raise _taken(folder)
     return folder
@@ -46,13 +48,14 @@ class Logger:
     appears whole or not at all, so an interrupted dataset can still be used."""
 
     def __init__(self, folder: Path, team: Team, env: EnvSettings, **details: int) -> None:
-        self._folder, self._team = folder, team
+        self._folder, self._team, self._env = folder, team, env
         self._codec, self._actions = ActionCodec(team.actions), LoggedActions(team.actions)
         self._shapes = {spec.path: spec.source_shape for spec in team.inputs}
         self._origin = Origin.model_validate(
-            {"env": env.id, "atari_game": atari_game(env), "frame_skip": frame_skip(env)}
-            | {"actions": team.actions, **details}
+            {"env": env.id.for_sharing(), "game": identify(env), "actions": team.actions}
+            | {"atari_game": atari_game(env), "frame_skip": frame_skip(env), **details}
         )
+        self._keys = np.random.default_rng(details.get("seed"))
         self._observations: deque[dict[str, np.ndarray]] = deque()
         self.reward, self._count, self._claimed = 0.0, 0, False
         self._writer: EpisodeWriter | MinariWriter = self._next_file()
@@ -67,7 +70,7 @@ class Logger:
         self._claimed = True
         write_header(self._folder, self._origin)
         if format == "minari":
-            self._writer = MinariWriter(self._folder, *spaces, self._origin)
+            self._writer = MinariWriter(self._folder, *spaces, self._origin, self._env)
             self._shapes = self._writer.shapes
 
     def watch(self, raw: RawStep) -> None:
@@ -102,10 +105,12 @@ class Logger:
         self._writer.add(row | {"rewards": self.reward})
 
     def finish(self, truncated: bool) -> None:
-        self._writer.finish(truncated, self._observations.popleft())
-        self._writer.close()
+        self._writer.finish(
+            truncated, self._observations.popleft(), int(self._keys.integers(2**62))
+        )
         self._count += 1
         if isinstance(self._writer, EpisodeWriter):
+            self._writer.close()
             self._writer = self._next_file()
 
     def close(self) -> None:

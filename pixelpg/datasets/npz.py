@@ -15,14 +15,21 @@ import numpy as np
 from numpy.lib import format as npy
 
 from pixelpg.datasets.origin import Origin
-from pixelpg.errors import InputError
+from pixelpg.errors import InputError, PixelpgError
 from pixelpg.specs import Keys
 from pixelpg.storage.archive import Damaged
 from pixelpg.storage.files import natural_key, replacing, write_atomically, writing
 from pixelpg.storage.migrations import VERSIONS, check_version
 
 FORMAT, VERSION, HEADER = "pixelpg-dataset", VERSIONS["dataset"], "dataset.json"
+KEY = "episode_id"  # it tells a copy of an episode from one that came out the same by chance
 MAX_ARRAY_BYTES = 2**30  # of what is held at once; a small file can claim far more
+# Other people's names for the arrays.
+ALIASES = dict.fromkeys(("obs", "observation"), "observations")
+ALIASES |= dict.fromkeys(("action", "acts"), "actions") | {"reward": "rewards", "rews": "rewards"}
+ALIASES |= dict.fromkeys(("terminal", "terminated", "terminations"), "terminals")
+ALIASES |= dict.fromkeys(("timeout", "timeouts", "truncations"), "truncated")
+ALIASES |= {"done": "dones", "episode_start": "episode_starts"}
 _UNREADABLE = OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError
 
 
@@ -41,19 +48,21 @@ def read_header(folder: Path) -> Origin:
         return Origin()
     try:
         header = json.loads((folder / HEADER).read_bytes())
+        if header.get("format") != FORMAT and header.keys() - {"version", *Origin.model_fields}:
+            return Origin()  # the user's own file of that name
         check_version(folder, "dataset", header["version"])
         return Origin.model_validate(header)
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, RecursionError):
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise InputError(
             f'{folder / HEADER} is damaged. It should hold {{"version": {VERSION}}}.'
         ) from None
 
 
 def episode_files(folder: Path) -> list[Path]:
-    paths = (path for path in folder.glob("[!.]*") if path.suffix.lower() == ".npz")
-    return sorted(paths, key=natural_key)
+    paths = [folder] if folder.is_file() else folder.glob("[!.]*")
+    return sorted((path for path in paths if path.suffix.lower() == ".npz"), key=natural_key)
 
 
 class EpisodeWriter:
@@ -74,7 +83,7 @@ class EpisodeWriter:
                 spool.write(np.asarray(value, first.dtype).tobytes())
         self._length += 1
 
-    def finish(self, truncated: bool, last: Mapping[str, np.ndarray]) -> None:
+    def finish(self, truncated: bool, last: Mapping[str, np.ndarray], key: int) -> None:
         """The observation after the last step isn't kept: no action was chosen on it."""
         with (
             replacing(self._path) as draft,
@@ -87,8 +96,9 @@ class EpisodeWriter:
                     npy.write_array_header_1_0(member, header)
                     spool.seek(0)
                     shutil.copyfileobj(spool, member)
-            with file.open("truncated.npy", "w") as member:
-                npy.write_array(member, np.array(truncated))
+            for name, value in {"truncated": truncated, KEY: key}.items():
+                with file.open(f"{name}.npy", "w") as member:
+                    npy.write_array(member, np.array(value))
 
     def close(self) -> None:
         for spool, _ in self._columns.values():
@@ -99,7 +109,11 @@ class EpisodeWriter:
 class EpisodeReader:
     def __init__(self, archive: zipfile.ZipFile) -> None:
         self._archive = archive
-        self.names = {name.removesuffix(".npy") for name in archive.namelist()}
+        own = {name.removesuffix(".npy"): name for name in archive.namelist()}
+        parts = ((*name.partition("."), member) for name, member in own.items())
+        known = {ALIASES.get(stem, stem) + dot + leaf: member for stem, dot, leaf, member in parts}
+        self._members = known | {name: own[name] for name in known.keys() & own.keys()}
+        self.names = set(self._members)
 
     def array(self, name: str) -> np.ndarray:
         member, shape, fortran, dtype = self._open(name)
@@ -111,7 +125,7 @@ class EpisodeReader:
         member, shape, fortran, dtype = self._open(name)
         with member:
             if not shape or shape[0] not in (steps, steps + 1):
-                raise InputError(f"`{name}` has shape {shape}, but there are {steps} rewards")
+                raise InputError(f"`{name}` has shape {shape}, but there are {steps} steps")
             if fortran:
                 yield from _read(member, shape, dtype, "F")[:steps]
             else:
@@ -119,9 +133,9 @@ class EpisodeReader:
             member.read(math.prod(shape[1:]) * dtype.itemsize)  # the end checks the checksum
 
     def _open(self, name: str) -> tuple[IO[bytes], tuple[int, ...], bool, np.dtype]:
-        if f"{name}.npy" not in self._archive.namelist():
+        if name not in self.names:
             raise InputError(f"it has no array `{name}`, only {sorted(self.names)}")
-        member = self._archive.open(f"{name}.npy")
+        member = self._archive.open(self._members[name])
         first = npy.read_magic(member) == (1, 0)
         header = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(member)
         if header[2].kind not in "buif":
@@ -130,10 +144,13 @@ class EpisodeReader:
 
 
 def _read(member: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, order: Any) -> np.ndarray:
-    size = math.prod(shape) * dtype.itemsize
-    if not 0 <= size <= MAX_ARRAY_BYTES:
-        raise InputError(f"an array of shape {shape} is too large")
-    return np.frombuffer(member.read(size), dtype).reshape(shape, order=order)
+    return np.frombuffer(member.read(checked_size(shape, dtype)), dtype).reshape(shape, order=order)
+
+
+def checked_size(shape: tuple[int, ...], dtype: Any) -> int:
+    if not 0 <= (size := math.prod(shape) * np.dtype(dtype).itemsize) <= MAX_ARRAY_BYTES:
+        raise InputError(f"an array of shape {shape} is too large: the limit is 1 GiB")
+    return size
 
 
 @contextlib.contextmanager
@@ -141,7 +158,7 @@ def open_episode(path: Path) -> Iterator[EpisodeReader]:
     try:
         with zipfile.ZipFile(path) as archive:
             yield EpisodeReader(archive)
-    except InputError:
+    except PixelpgError:
         raise
     except _UNREADABLE as error:
         raise Damaged(

@@ -1,10 +1,12 @@
 """What a dataset says about the game in which it was logged, and whether that fits another."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from pixelpg.config.settings import EnvSettings
+from pixelpg.envs.identity import Game
 from pixelpg.envs.make import atari_arguments
 from pixelpg.errors import InputError
 from pixelpg.specs import Actions, AgentSpecs
@@ -14,6 +16,7 @@ class Origin(BaseModel):
     """Every field is optional, as a user's own logs have none."""
 
     env: str | None = None
+    game: Game = Game()
     atari_game: str | None = None
     frame_skip: int | None = None
     actions: Actions | None = None
@@ -36,10 +39,13 @@ class Origin(BaseModel):
                 f"env.frame_skip={skip}. Log and train with the same."
             )
 
-    def is_other_than(self, env: EnvSettings) -> bool:
-        """By name alone, wherever its code lies. Atari's games have several names each."""
+    def differences(self, env: EnvSettings, game: Game) -> Iterator[str]:
+        """Where either's code isn't known, their names decide. Atari's games have several each."""
         names = {name.rpartition(":")[2] for name in (self.env or env.id, env.id)}
-        return len(names) > 1 and not self.atari_game
+        if len(names) > 1 and not (self.atari_game or (self.game.code and game.code)):
+            yield f"the logs are of {self.env}, and this run is of {env.id.for_sharing()}"
+        for part in self.game.differences(game):
+            yield f"the logs are of a game with other {part} than this run's"
 
 
 def frame_skip(env: EnvSettings) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pixelpg.datasets import npz
-from pixelpg.datasets.minari import MinariEpisode, MinariReader, data_folder
+from pixelpg.datasets.minari import MinariEpisode, MinariReader, data_folder, minari_root
 from pixelpg.datasets.origin import Origin
 from pixelpg.errors import InputError, command
 from pixelpg.storage.archive import Damaged
@@ -18,7 +18,7 @@ Arrays = npz.EpisodeReader | MinariEpisode
 
 
 class Source(NamedTuple):
-    """One episode, not yet read."""
+    """An episode or a file of several, not yet read."""
 
     name: str
     open: Callable[[], contextlib.AbstractContextManager[Arrays]]
@@ -43,13 +43,22 @@ class Dataset(NamedTuple):
     episodes: list[Source]
 
 
+def locate(path: PathLike) -> Path:
+    """A name that isn't a path may be the id of one of Minari's datasets on this machine."""
+    given = Path(path).expanduser()
+    return (
+        minari_root() / path if not given.exists() and data_folder(minari_root() / path) else given
+    )
+
+
 def find_dataset(path: PathLike) -> Dataset:
-    folder = Path(path).expanduser()
+    folder = locate(path)
     parts = list(_datasets_in(folder, DEEPEST))
     if not any(part.episodes for part in parts):
         raise InputError(
             f"there is no dataset at {folder}. Give a folder of .npz episodes, such as "
-            f"{command('collect')} and `pixelpg play` write, or a Minari dataset's folder."
+            f"{command('collect')} and `pixelpg play` write, one such file, or the folder or id of "
+            "a Minari dataset."
         )
     return Dataset(
         {
@@ -79,4 +88,4 @@ def _one_dataset(folder: Path) -> Dataset:
         ]
         return Dataset({folder: reader.origin}, episodes)
     episodes = [Source(str(path), functools.partial(npz.open_episode, path)) for path in paths]
-    return Dataset({folder: npz.read_header(folder)} if paths else {}, episodes)
+    return Dataset({folder: npz.read_header(paths[0].parent)} if paths else {}, episodes)

@@ -1,42 +1,78 @@
-"""Compare groups of runs by their final training scores. Atari games are human-normalised."""
+"""Compare groups of runs by held-out or final training scores. Atari's are human-normalised."""
 
-import csv
+import dataclasses
 import itertools
 import math
-from collections.abc import Iterable
-from pathlib import Path
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from pixelpg.config.settings import EnvSettings
-from pixelpg.envs.make import atari_arguments
-from pixelpg.errors import InputError, log
-from pixelpg.evaluation.groups import Group, History, group_runs, read_histories, with_scores
+from pixelpg.envs.identity import Game
+from pixelpg.errors import InputError, Untrusted, command, flag, log
+from pixelpg.evaluation.evaluate import Settings, evaluate
+from pixelpg.evaluation.groups import (
+    Group,
+    History,
+    Runs,
+    by_game,
+    group_runs,
+    read_histories,
+    reference_for,
+    with_scores,
+)
 from pixelpg.evaluation.reports import MIN_RUNS, MIN_SEEDS_PER_ENV, Report
+from pixelpg.evaluation.tables import SUFFIXES, write_table
 from pixelpg.maths.statistics import pooled_iqm, probability_of_improvement
-from pixelpg.storage.files import PathLike
+from pixelpg.storage.files import PathLike, checked_file
+from pixelpg.storage.provenance import versions
 
 FINAL_SHARE, FINAL_EPISODES = 0.05, 20
 ATARI = "Atari, human-normalised"
 
-Scores = dict[str, np.ndarray]  # by environment, one for each run
+Scores = dict[str, np.ndarray]  # by game, one for each run
 
 
-def compare(runs: PathLike | Iterable[PathLike]) -> Report:
-    """The fields of `compare --json`. Only Atari games share a scale, so only they are pooled."""
-    histories = with_scores(read_histories(runs))
-    if not histories:
-        raise InputError("no episode has ended in these runs. Train them for longer.")
-    games = {run.config.env.id for run in histories if reference_for(run.config.env)}
-    suites: dict[str, list[History]] = {}
-    for run in histories:
-        pooled = len(games) > 1 and reference_for(run.config.env)
-        suites.setdefault(ATARI if pooled else str(run.config.env.id), []).append(run)
-    report = Report(groups=[], comparisons=[])
-    for suite, members in suites.items():
-        scored = [(group, _scores(group, suite == ATARI)) for group in group_runs(members)]
+def compare(
+    runs: Runs,
+    *,
+    episodes: int | None = None,
+    seed: int = 0,
+    greedy: bool = False,
+    max_steps: int | None = None,
+    config: Settings = None,
+    labels: Sequence[str] | None = None,
+    out: PathLike | None = None,
+    trust: bool = False,
+) -> Report:
+    """The fields of `compare --json`. With `episodes`, each saved policy is evaluated as `evaluate`
+    does it, and else its final training score counts. `out` is a .csv, .md or .tex to write."""
+    table = checked_file(out, SUFFIXES) if out is not None else None
+    if episodes is None and (seed or greedy or max_steps or config):
+        raise InputError(f"training's scores can't be played another way. Give {flag('episodes')}.")
+    histories = read_histories(runs, labels)
+    if unfinished := [str(run.path) for run in histories if not run.finished]:
+        log.warning(f"left out, as they haven't finished training: {', '.join(unfinished)}")
+    if not (histories := [run for run in histories if run.finished]):
+        raise InputError(f"none of these runs has finished. Go on with {command('resume')}.")
+    protocol: dict[str, Any] = {"scores": "final training"}
+    if episodes is not None:
+        protocol = {"scores": "held-out", "episodes": episodes, "seed": seed, "greedy": greedy}
+        how = {"max_steps": max_steps, "config": config, "trust": trust}
+        histories = [
+            _held_out(run, episodes=episodes, seed=seed, greedy=greedy, **how) for run in histories
+        ]
+    elif not (histories := with_scores(histories)):
+        raise InputError(
+            f"no episode ended in training. Train for longer, or give {flag('episodes')}."
+        )
+    report = Report(groups=[], comparisons=[], unfinished=unfinished)
+    for suite, games in _suites(by_game(histories), apart_too=episodes is not None):
+        groups = group_runs([*itertools.chain(*games.values())])
+        scored = [(group, _scores(group, games)) for group in groups]
         report["groups"] += [{"env": suite} | _summary(*pair) for pair in scored]
         ranked = sorted(scored, key=lambda pair: -pooled_iqm(list(pair[1].values()))[0])
         for (first, ours), (second, theirs) in itertools.combinations(ranked, 2):
@@ -45,7 +81,55 @@ def compare(runs: PathLike | Iterable[PathLike]) -> Report:
             if ours.keys() & theirs.keys():
                 names = {"env": suite, "first": first.label, "second": second.label}
                 report["comparisons"].append(names | _contest(ours, theirs))
+    report["protocol"] = protocol | {"versions": versions()}
+    if table:
+        rows = [
+            {
+                "game": each["env"],
+                "group": each["label"],
+                "seeds": each["seeds"],
+                "iqm": each["iqm"],
+            }
+            | dict(zip(("low", "high"), each["ci95"] or (None, None), strict=True))
+            for each in report.groups
+        ]
+        write_table(table, rows, protocol | {"interval": "95% bootstrap over seeds"} | versions())
     return report
+
+
+def _held_out(run: History, **how: Any) -> History:
+    """The run, with its evaluation in place of its log."""
+    try:
+        report = evaluate(run.path, **how)
+    except Untrusted as error:  # naming one environment again wouldn't suit several games
+        raise Untrusted(f"{run.path}: {error.reason}") from None
+    game, one = Game(**report.protocol["game"]), np.ones(1)
+    return dataclasses.replace(
+        run,
+        env=EnvSettings(**report.protocol["env"]),
+        game=game,
+        capped=report.truncated > 0 and game.cap in report.lengths,
+        steps=one,
+        returns=one * report.mean,
+        episodes=one,
+        ends={},
+    )
+
+
+def _suites(
+    games: dict[str, list[History]], apart_too: bool
+) -> Iterator[tuple[str, dict[str, list[History]]]]:
+    """Only Atari games share a scale, so only they are pooled, where they were played alike."""
+    pools: defaultdict[Any, dict[str, list[History]]] = defaultdict(dict)
+    for title, runs in games.items():
+        rules = runs[0].game.arguments, max(run.game.cap * run.capped for run in runs)
+        pools[rules if reference_for(runs[0].env) else title][title] = runs
+    several = [pool for pool in pools.values() if len(pool) > 1]
+    for pool in pools.values():
+        if len(pool) > 1:
+            yield ATARI + f" ({', '.join(pool)})" * (len(several) > 1), pool
+        if len(pool) == 1 or apart_too:
+            yield from ((title, {title: runs}) for title, runs in pool.items())
 
 
 def final_score(run: History) -> float:
@@ -55,15 +139,16 @@ def final_score(run: History) -> float:
     return float(np.average(run.returns[late], weights=run.episodes[late]))
 
 
-def _scores(group: Group, normalize: bool) -> Scores:
-    by_env: dict[str, dict[tuple[int, float], float]] = {}
+def _scores(group: Group, games: dict[str, list[History]]) -> Scores:
+    titles = {run.path: title for title, runs in games.items() for run in runs}
+    found: dict[str, dict[tuple[int, float], float]] = {}
     for run in group.runs:
-        score, seen = final_score(run), by_env.setdefault(run.config.env.id, {})
+        score, seen = final_score(run), found.setdefault(titles[run.path], {})
         if (run.config.seed, score) in seen:
             log.warning(f"{run.path} repeats the seed and score of another run, and counts once.")
-        reference = reference_for(run.config.env) if normalize else None
+        reference = reference_for(run.env) if len(games) > 1 else None
         seen[run.config.seed, score] = reference.normalize(score) if reference else score
-    return {env: np.array(list(seen.values())) for env, seen in by_env.items()}
+    return {title: np.array(list(seen.values())) for title, seen in found.items()}
 
 
 def _summary(group: Group, scores: Scores) -> dict[str, Any]:
@@ -73,8 +158,10 @@ def _summary(group: Group, scores: Scores) -> dict[str, Any]:
         "settings": group.settings,
         "runs": [
             {"path": str(run.path), "seed": run.config.seed, "score": final_score(run)}
+            | {"game": run.game._asdict(), "versions": run.versions}
             for run in group.runs
         ],
+        "seeds": min(map(len, scores.values())),
         "iqm": iqm,
         "ci95": ci95,
         "range": [float(pick(map(pick, scores.values()))) for pick in (min, max)],
@@ -110,25 +197,3 @@ def _from_few_seeds(ours: np.ndarray, theirs: np.ndarray) -> str:
 
 def _too_few(tasks: list[np.ndarray]) -> bool:
     return sum(map(len, tasks)) < MIN_RUNS or min(map(len, tasks)) < MIN_SEEDS_PER_ENV
-
-
-class Reference(NamedTuple):
-    """Scores on one of the 57 standard Atari games, from google-deepmind/dqn_zoo
-    (`dqn_zoo/atari_data.py`): whole games of up to 30 minutes, after 1 to 30 no-op frames."""
-
-    random: float
-    human: float
-
-    def normalize(self, score: float) -> float:
-        """0 is random play and 1 is human play."""
-        return (score - self.random) / (self.human - self.random)
-
-
-def reference_for(env: EnvSettings) -> Reference | None:
-    """None for anything but a standard Atari game in its default mode and difficulty."""
-    arguments = atari_arguments(env)
-    if arguments.get("mode") or arguments.get("difficulty"):
-        return None
-    rows = csv.reader(Path(__file__).with_name("atari_scores.csv").read_text().splitlines())
-    found = (Reference(*map(float, row[1:])) for row in rows if row[0] == arguments.get("game"))
-    return next(found, None)

@@ -1,6 +1,7 @@
-"""Play whole episodes with a policy, on seeds that training never uses, and log them."""
+"""Play whole episodes with a policy, on seeds of their own, and log them."""
 
 import contextlib
+import secrets
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from pathlib import Path
@@ -19,7 +20,7 @@ from pixelpg.envs.backends.serial import Backend, SerialBackend
 from pixelpg.envs.batch import SEED_HALF, EnvBatch, Episode, TimeStep
 from pixelpg.envs.make import EnvLike, make_single
 from pixelpg.envs.trial import Trial, try_game_for
-from pixelpg.errors import InputError, flag
+from pixelpg.errors import InputError, flag, log
 from pixelpg.preprocessing.preprocessor import RawStep
 from pixelpg.progress import progress
 from pixelpg.specs import SOLO
@@ -28,7 +29,9 @@ from pixelpg.storage.policies import SavedPolicy, load_policy
 from pixelpg.storage.trust import Trust
 
 SIDE_BY_SIDE = 16
-MAX_STEPS, ATARI_MAX_STEPS = 5_000, 27_000  # the second is the usual 30 minutes of play
+# Where a game with no limit is taken never to end. On Atari it is the usual 30 minutes of play.
+MAX_STEPS, ATARI_MAX_STEPS = 50_000, 27_000
+MAX_FILMED_STEPS = 5_000
 
 
 class Transition(NamedTuple):
@@ -59,7 +62,8 @@ class Evaluator:
         self.specs, self.settings, self._backend = saved.specs, settings, backend
         self.trial = trial or try_game_for(saved.specs, settings, other_game)
         usual = ATARI_MAX_STEPS if self.trial.emulator else MAX_STEPS
-        self.max_steps = max_steps or max(self.trial.time_limit or 0, usual)
+        self.cap = max_steps or settings.max_steps
+        self.max_steps = self.cap or max(self.trial.time_limit or 0, usual)
 
     def open(self, episodes: int) -> Backend:
         """As many environments as suit so many episodes."""
@@ -75,19 +79,27 @@ class Evaluator:
         seed: int,
         greedy: bool,
         on_end: Callable[[], object] = lambda: None,
+        watch: Callable[[RawStep], None] | None = None,
     ) -> list[Episode]:
         """Episodes `0..count-1`, in order. `on_end` is called as each one ends."""
-        finished, envs = {}, EnvBatch(backend, False, self.max_steps, info_keys=self.settings.info)
+        envs = EnvBatch(backend, False, self.max_steps, watch=watch, info_keys=self.settings.info)
+        finished = {}
         for transition in play(saved, envs, range(count), seed, greedy):
             for episode in transition.after.episodes:
                 finished[transition.episodes[episode.env]] = episode
                 on_end()
+                if episode.length == MAX_STEPS == self.max_steps and not self.cap:
+                    log.warning(
+                        f"an episode was cut at {MAX_STEPS:,} steps, as the game may never end. "
+                        f"Choose the cap with env.max_steps or {flag('max_steps')}."
+                    )
         return [finished[index] for index in range(count)]
 
     def watched(self, env: Any, watch: Callable[[RawStep], None]) -> EnvBatch:
-        """One environment whose raw observations stay in view, for recording and logging."""
+        """One environment whose raw observations stay in view, for filming."""
         backend = SerialBackend(self.settings, self.specs, [env])
-        return EnvBatch(backend, False, self.max_steps, watch=watch)
+        whole = self.cap or self.trial.time_limit or self.trial.emulator
+        return EnvBatch(backend, False, self.max_steps if whole else MAX_FILMED_STEPS, watch=watch)
 
 
 def check_episodes(count: int, seed: int) -> None:
@@ -101,14 +113,22 @@ def _check_whole(name: str, value: object, least: int) -> None:
 
 
 def play(
-    saved: SavedPolicy, envs: EnvBatch, episodes: Sequence[int], seed: int, greedy: bool
+    saved: SavedPolicy,
+    envs: EnvBatch,
+    episodes: Sequence[int],
+    seed: int,
+    greedy: bool,
+    held_out: bool = True,
 ) -> Iterator[Transition]:
     """Each episode has its own level and noise, and each is played to its end. So its score
-    doesn't depend on the others, and short episodes aren't favoured."""
+    doesn't depend on the others, and short episodes aren't favoured. Episodes that may be learned
+    from aren't `held_out`, and take their levels from training's half of the seeds."""
     for start in range(0, len(episodes), envs.count):
         wave = episodes[start : start + envs.count]
-        rngs = [np.random.default_rng([seed, episode]) for episode in wave]
-        seeds: list[int | None] = [int(rng.integers(SEED_HALF)) for rng in rngs]
+        # The datasets of version 0.1 hold the levels of `[seed, episode, 0]`.
+        rngs = [np.random.default_rng([seed, episode, held_out]) for episode in wave]
+        lowest = 0 if held_out else SEED_HALF
+        seeds: list[int | None] = [lowest + int(rng.integers(SEED_HALF)) for rng in rngs]
         before = envs.reset(seeds + [None] * (envs.count - len(wave)))
         actors = {
             name: Actor(policy, len(before.teams[name].live))
@@ -133,12 +153,12 @@ def collect(
     *,
     env: EnvLike = None,
     episodes: int = 100,
-    seed: int = 0,
+    seed: int | None = None,
     max_steps: int | None = None,
     trust: bool = False,
     format: str = "npz",
 ) -> Path:
-    """Log the episodes that `evaluate` plays with this seed to a new dataset.
+    """Log episodes that `evaluate` never plays to a new dataset. With no `seed`, they are new ones.
 
     `format` is "npz" or "minari". An interrupted dataset holds the episodes that had ended.
     """
@@ -151,26 +171,29 @@ def log_episodes(
     out: PathLike,
     env: EnvLike = None,
     episodes: int = 100,
-    seed: int = 0,
+    seed: int | None = None,
     max_steps: int | None = None,
     trust: bool = False,
     format: str = "npz",
 ) -> list[Episode]:
+    seed = secrets.randbits(48) if seed is None else seed
     check_episodes(episodes, seed)
     folder = new_dataset(out, format)
     saved = load_policy(run, trust)
     check_solo(saved.specs)
     evaluator = Evaluator(saved, Trust(run, trust).env(saved.env, env), max_steps)
     team, settings = saved.specs.teams[SOLO], evaluator.settings
-    logger, played = Logger(folder, team, settings, step=saved.step, seed=seed), []
-    envs = evaluator.watched(make_single(settings), logger.watch)
+    logged = settings.model_copy(update={"max_steps": evaluator.cap})
+    logger, played = Logger(folder, team, logged, step=saved.step, seed=seed), []
+    backend = SerialBackend(settings, saved.specs, [make_single(settings)])
+    envs = EnvBatch(backend, False, evaluator.max_steps, watch=logger.watch)
     with (
         contextlib.closing(envs),
         contextlib.closing(logger),
         progress("Episodes", episodes) as advance,
     ):
         logger.open(format, evaluator.trial.agents.spaces[SOLO])
-        for step in play(saved, envs, range(episodes), seed, greedy=False):
+        for step in play(saved, envs, range(episodes), seed, greedy=False, held_out=False):
             distribution = ActionDistribution.of(step.actors[SOLO].acted.distribution)
             logger.add(step.actions[SOLO][0], step.before.teams[SOLO].mask[0], distribution)
             for episode in step.after.episodes:

@@ -69,6 +69,13 @@ class Estimator:
         fitting = self._fit(judged, report)
         report["recommended"] = "weighted_pdis" if not weighing else None if fitting else "fqe"
         report["warnings"] = [*_warnings(weighing, fitting), *logs.notices]
+        if logs.unlike:
+            report["recommended"] = None
+            report["warnings"] = [
+                f"these logs can't tell this policy's score: {'; '.join(logs.unlike)}. Collect "
+                "logs of the run's own game.",
+                *logs.notices,
+            ]
         return report
 
     def _judge(self, policy: Policy) -> Judged:

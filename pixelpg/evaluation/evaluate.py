@@ -1,33 +1,44 @@
 """Score a policy on episodes that training never saw."""
 
 import contextlib
-from collections.abc import Iterator
+import json
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
+from pixelpg.config.layers import Layer, expand, flatten, merge, read_file, validate
+from pixelpg.config.settings import EnvSettings
 from pixelpg.datasets.logs import Logs
+from pixelpg.envs.identity import Game, declared, identify
 from pixelpg.envs.make import EnvLike
-from pixelpg.errors import InputError, flag, log
-from pixelpg.evaluation.compare import reference_for
+from pixelpg.errors import InputError, PixelpgError, flag, log
 from pixelpg.evaluation.episodes import Evaluator, check_episodes
 from pixelpg.evaluation.estimate import Estimator
+from pixelpg.evaluation.groups import Runs, find_runs, reference_for
+from pixelpg.evaluation.pictures import Change, changing, perturbations
 from pixelpg.evaluation.reports import Report
+from pixelpg.evaluation.tables import SUFFIXES, write_table
 from pixelpg.maths.statistics import interquartile_mean, interval
 from pixelpg.progress import progress
 from pixelpg.specs import SOLO
 from pixelpg.storage.archive import Damaged
-from pixelpg.storage.files import PathLike
+from pixelpg.storage.files import PathLike, checked_file
 from pixelpg.storage.policies import SavedPolicy, load_policy
+from pixelpg.storage.provenance import Provenance, versions
 from pixelpg.storage.runs import BEST, RunFolder
 from pixelpg.storage.trust import Trust
 
 EPISODES = 20
+_OF_A_CHECKPOINT = "path", "step", "mean", "ci95", "estimates", "recommended", "perturbed"
+Settings = Mapping[str, Any] | PathLike | None  # a dict, or a TOML file
 
 
 def evaluate(
-    run: PathLike,
+    run: Runs,
     *,
     env: EnvLike = None,
     episodes: int | None = None,
@@ -37,40 +48,109 @@ def evaluate(
     all_checkpoints: bool = False,
     dataset: PathLike | None = None,
     trust: bool = False,
+    config: Settings = None,
+    perturb: bool = False,
+    out: PathLike | None = None,
 ) -> Report:
     """Play `episodes` (20) whole episodes and summarise their raw returns.
 
     `all_checkpoints` scores every kept checkpoint on the same episodes and reports the best.
     `dataset` estimates the score from logged episodes instead, with no environment.
+    `config` changes the game's settings, and `perturb` also scores changed pictures.
+    Several runs, or a folder of them, give a report for each in `runs`, and the rest in `failed`.
+    `out` is a .csv, .md or .tex to write, with a row for each policy.
     """
-    count = EPISODES if episodes is None else episodes
+    count, changes = EPISODES if episodes is None else episodes, _game_settings(config)
     check_episodes(count, seed)
-    if dataset is not None:
-        if env is not None or max_steps is not None:
-            raise InputError(
-                f"{flag('dataset')} plays nothing, so it takes no {flag('env')} or "
-                f"{flag('max_steps')}."
-            )
-        return _estimate(run, dataset, episodes, greedy, all_checkpoints, trust)
-    saved = load_policy(run, trust)
-    evaluator = Evaluator(saved, Trust(run, trust).env(saved.env, env), max_steps)
-    if all_checkpoints:
-        report = _best_of(
-            [
-                Report(_score(each, evaluator, count, seed, greedy), path=path)
-                for path, each in _checkpoints(run, trust)
-            ]
+    env = changes.pop("id", env)
+    if dataset is not None and (env is not None or max_steps is not None or perturb):
+        raise InputError(
+            f"{flag('dataset')} plays nothing, so it takes no {flag('env')}, {flag('max_steps')} "
+            f"or {flag('perturb')}."
         )
-    else:
-        report = _score(saved, evaluator, count, seed, greedy)
-    if count == 1:
+    table = checked_file(out, SUFFIXES) if out is not None else None
+
+    def one(path: Path) -> list[Report]:
+        saved = load_policy(path, trust)
+        policies = _checkpoints(path, trust) if all_checkpoints else iter([(str(path), saved)])
+        if dataset is not None:
+            return _estimate(path, saved, policies, changes, dataset, episodes, greedy)
+        evaluator = Evaluator(
+            saved, _changed(Trust(path, trust).env(saved.env, env), changes), max_steps
+        )
+        if perturb and not saved.specs.pictures:
+            raise InputError(f"this policy sees no pictures. Leave {flag('perturb')} out.")
+        return [
+            Report(_score(each, evaluator, count, seed, greedy, perturb), path=where)
+            for where, each in policies
+        ]
+
+    found, reports, failed, rows = find_runs(run), [], list[str](), []
+    several = not isinstance(run, str | os.PathLike) or found[0].path != Path(run).expanduser()
+    for path, name, _ in found:
+        try:
+            scored = one(path)
+        except PixelpgError as error:  # the others' scores are still worth having
+            if len(failed) + 1 == len(found):
+                raise
+            log.warning(f"{path} is left out: {error}")
+            failed.append(str(path))
+            continue
+        rows += [{"run": name} | _row(each) for each in sorted(scored, key=lambda x: x.step)]
+        reports.append(_best_of(scored) if all_checkpoints else scored[0])
+        for warning in reports[-1].get("warnings", ()):
+            log.warning(f"{path}: {warning}" if several else warning)
+    if count == 1 and dataset is None:
         log.warning(f"one episode gives no interval. Raise {flag('episodes')}.")
-    return report
+    if table:
+        how = {"scores": "estimated from logs"} if dataset else {"scores": "held-out", "seed": seed}
+        write_table(table, rows, how | {"greedy": greedy, "interval": "95%"} | versions())
+    return Report(runs=reports, failed=failed) if several else reports[0]
 
 
-def _score(saved: SavedPolicy, evaluator: Evaluator, count: int, seed: int, greedy: bool) -> Report:
-    with progress("Episodes", count) as advance, contextlib.closing(evaluator.open(count)) as envs:
-        played = evaluator.episodes(saved, envs, count, seed, greedy, on_end=advance)
+def _game_settings(config: Settings) -> Layer:
+    layer = (
+        read_file(Path(config)) if isinstance(config, str | os.PathLike) else expand(config or {})
+    )
+    given = validate(layer).given()
+    for path in (path for path in flatten(given) if path[0] != "env"):
+        raise InputError(
+            f"{'.'.join(path)} can't change once a policy is trained. Only the game's settings "
+            "can, such as env.kwargs.level=2."
+        )
+    return given.get("env", {})
+
+
+def _changed(env: EnvSettings, changes: Layer) -> EnvSettings:
+    return EnvSettings.model_validate(merge(env.model_dump(), changes))
+
+
+def _row(report: Report) -> dict[str, Any]:
+    """An estimate that the logs don't support leaves its cells empty."""
+    shown = report.get("recommended", True)
+    figures = dict(zip(("mean", "low", "high"), (report.mean, *report.ci95), strict=True))
+    return (
+        {"game": report.env, "step": report.step, "episodes": report.protocol["episodes"]}
+        | {name: value if shown else None for name, value in figures.items()}
+        | {key: report[key] for key in ("median", "iqm", "truncated") if key in report}
+        | report.get("perturbed", {})
+        | {"game_id": "-".join(str(part) for part in report.protocol["game"].values())}
+    )
+
+
+def _score(
+    saved: SavedPolicy, evaluator: Evaluator, count: int, seed: int, greedy: bool, perturb: bool
+) -> Report:
+    changes: dict[str, Change] = perturbations(seed) if perturb else {}
+    env = evaluator.settings.model_copy(update={"max_steps": evaluator.cap})
+    with (
+        progress("Episodes", count * (1 + len(changes))) as advance,
+        contextlib.closing(evaluator.open(count)) as envs,
+    ):
+        played, *perturbed = (
+            evaluator.episodes(saved, envs, count, seed, greedy, advance, watch)
+            for watch in (None, *map(changing, changes.values()))
+        )
     returns = np.array([episode.score for episode in played])
     report = Report(
         mean=float(returns.mean()),
@@ -83,9 +163,14 @@ def _score(saved: SavedPolicy, evaluator: Evaluator, count: int, seed: int, gree
         lengths=[episode.length for episode in played],
         truncated=sum(episode.truncated for episode in played),
         greedy=greedy,
-        env=str(evaluator.settings.id),
+        env=str(env.id.for_sharing()),
         step=saved.step,
+        protocol={"episodes": count, "seed": seed, "max_steps": evaluator.max_steps}
+        | _record(env, identify(env)),
     )
+    if perturb:
+        means = (fmean(episode.score for episode in each) for each in perturbed)
+        report["perturbed"] = dict(zip(changes, means, strict=True))
     if shaped := [episode.shaped for episode in played if episode.shaped is not None]:
         report["shaped"] = fmean(shaped)
     if names := sorted({name for episode in played for name in episode.info}):
@@ -109,27 +194,35 @@ def _score(saved: SavedPolicy, evaluator: Evaluator, count: int, seed: int, gree
     return report
 
 
+def _record(env: EnvSettings, game: Game) -> dict[str, Any]:
+    shown = env.for_sharing().model_dump_json(include={"id", "kwargs", "wrappers", "frame_skip"})
+    return {"env": json.loads(shown), "game": game._asdict(), "versions": versions()}
+
+
 def _estimate(
-    run: PathLike, dataset: PathLike, most: int | None, greedy: bool, every: bool, trust: bool
-) -> Report:
-    saved = load_policy(run, trust)
-    with contextlib.closing(Logs(dataset, saved.specs, saved.env, most)) as logs:
-        estimator = Estimator(logs, greedy)
-        if every:
-            reports = [
-                Report(estimator.report(each.policies[SOLO]), path=path, step=each.step)
-                for path, each in _checkpoints(run, trust)
-            ]
-            weighed = all(each.recommended == "weighted_pdis" for each in reports)
-            for each in reports:  # all by one estimator, or their ranks would be the estimators'
-                found = each.estimates["weighted_pdis" if weighed else "fqe"]
-                each.update(mean=found["value"], ci95=found["ci95"])
-            report = _best_of(reports, "estimates", "recommended")
-        else:
-            report = Report(estimator.report(saved.policies[SOLO]))
-    for warning in report.warnings:
-        log.warning(warning)
-    return report
+    run: Path,
+    saved: SavedPolicy,
+    policies: Iterator[tuple[str, SavedPolicy]],
+    changes: Layer,
+    dataset: PathLike,
+    most: int | None,
+    greedy: bool,
+) -> list[Report]:
+    env, game = _changed(saved.env, changes), Provenance.of(RunFolder.around(run)).game
+    if changes or not game.code:
+        game = declared(env)._replace(code=None if "wrappers" in changes else game.code)
+    with contextlib.closing(Logs(dataset, saved.specs, env, game, most)) as logs:
+        estimator, name = Estimator(logs, greedy), str(env.id.for_sharing())
+        facts = {"env": name, "protocol": {"episodes": len(logs.lengths)} | _record(env, game)}
+        reports = [
+            Report(estimator.report(each.policies[SOLO]), path=path, step=each.step, **facts)
+            for path, each in policies
+        ]
+    weighed = all(each.recommended == "weighted_pdis" for each in reports)
+    for each in reports:  # all by one estimator, or their ranks would be the estimators'
+        found = each.estimates["weighted_pdis" if weighed else "fqe"]
+        each.update(mean=found["value"], ci95=found["ci95"])
+    return reports
 
 
 def _checkpoints(run: PathLike, trust: bool) -> Iterator[tuple[str, SavedPolicy]]:
@@ -148,10 +241,10 @@ def _checkpoints(run: PathLike, trust: bool) -> Iterator[tuple[str, SavedPolicy]
         raise InputError(f"{folder.path} has no checkpoints. Leave {flag('all_checkpoints')} out.")
 
 
-def _best_of(reports: list[Report], *more: str) -> Report:
+def _best_of(reports: list[Report]) -> Report:
     best = max(reports, key=lambda report: (report.mean, report.step))
     checkpoints = [
-        {key: each[key] for key in ("path", "step", "mean", "ci95", *more)} | {"best": each is best}
+        {key: each[key] for key in _OF_A_CHECKPOINT if key in each} | {"best": each is best}
         for each in sorted(reports, key=lambda report: report.step)
     ]
     return Report(best, checkpoints=checkpoints)

@@ -1,13 +1,15 @@
-"""Draw learning curves: a panel for each environment, a colour for each group of runs."""
+"""Draw learning curves: a panel for each game, a colour for each group of runs."""
 
 import contextlib
+import dataclasses
 import io
 import math
 import textwrap
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -18,17 +20,28 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from pixelpg.errors import InputError, flag, log, printable, suggest
-from pixelpg.evaluation.groups import History, group_runs, read_histories, with_scores
+from pixelpg.evaluation.groups import (
+    History,
+    Runs,
+    by_game,
+    group_runs,
+    read_histories,
+    with_scores,
+)
 from pixelpg.evaluation.reports import ShownPath
 from pixelpg.storage.files import PathLike, checked_file, write_atomically
+from pixelpg.storage.provenance import versions
 from pixelpg.storage.runs import RunFolder, read_baseline
 
 SCORE = "score"
 POINTS = 200
-LABEL_WIDTH = 56  # in letters
+LABEL_WIDTH = 40  # in letters
 WINDOW = 0.025  # of a run's length, on either side of each point
 COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#dc2626", "#0891b2", "#a16207", "#64748b")
+DASHES: tuple[Any, ...] = "-", (0, (4, 1.2)), (0, (5, 1, 1, 1))  # for print without colour
 _STYLE = {
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "svg.fonttype": "none",  # text can be edited
     "text.parse_math": False,  # a `$` in a run's name is text
     "text.usetex": False,
     "font.size": 10,
@@ -54,27 +67,44 @@ def figure_file(out: PathLike) -> Iterator[Figure]:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure, image = Figure(layout=ConstrainedLayoutEngine(h_pad=0.14, w_pad=0.14)), io.BytesIO()
         yield figure
-        figure.savefig(image, format=path.suffix[1:].lower(), dpi=140)
+        made_by = ", ".join(map(" ".join, versions().items()))
+        figure.savefig(
+            image, format=path.suffix[1:].lower(), dpi=140, metadata={"Creator": made_by}
+        )
     write_atomically(path, image.getvalue())
 
 
-def plot(runs: Iterable[PathLike], out: PathLike, x: str = "steps", y: str = SCORE) -> Path:
-    """Draw `y`, which is the score or any other name in `metrics.jsonl`."""
+def plot(
+    runs: Runs,
+    out: PathLike,
+    x: str = "steps",
+    y: str = SCORE,
+    *,
+    labels: Sequence[str] | None = None,
+    titles: Sequence[str] | None = None,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
+) -> Path:
+    """Draw `y`, which is the score or any other name in `metrics.jsonl`. There is a label for each
+    of `runs`, and a title for each panel."""
     if x not in ("steps", "seconds"):
         raise InputError(f"{flag('x')} should be steps or seconds, not {x!r}.")
     with figure_file(out) as figure:
-        by_env: dict[str, list[History]] = {}
-        histories = read_histories(runs)
-        for history in histories if y == SCORE else _of_metric(histories, y):
-            by_env.setdefault(history.config.env.id, []).append(history)
-        columns = math.ceil(math.sqrt(len(by_env)))
-        rows = math.ceil(len(by_env) / columns)
-        figure.set_size_inches(2 + 5 * columns, 0.7 + 3.5 * rows)
-        colours: dict[str, str] = {}
-        for index, (env, histories) in enumerate(by_env.items()):
+        histories = read_histories(runs, labels)
+        games = by_game(histories if y == SCORE else _of_metric(histories, y))
+        titles = [titles] if isinstance(titles, str) else titles or list(games)
+        if len(titles) != len(games):
+            raise InputError(f"give a {flag('title')} for each of the panels: {', '.join(games)}.")
+        columns = len(games) if len(games) < 4 else math.ceil(math.sqrt(len(games)))
+        rows = math.ceil(len(games) / columns)
+        figure.set_size_inches(1.6 + 3.8 * columns, 0.5 + 3 * rows)
+        styles: dict[str, int] = {}
+        for index, (title, members) in enumerate(zip(titles, games.values(), strict=True)):
             axes = figure.add_subplot(rows, columns, index + 1)
-            axes.set_title(printable(env))
-            _panel(axes, with_scores(histories), x, y, colours)
+            _panel(axes, with_scores(members), x, y, styles)
+            axes.set_title(textwrap.fill(printable(title), LABEL_WIDTH))
+            axes.set_xlabel(printable(xlabel or x.capitalize()))
+            axes.set_ylabel(printable(ylabel or ("Score" if y == SCORE else y)))
     return ShownPath(out).expanduser()
 
 
@@ -88,7 +118,10 @@ def _of_metric(histories: list[History], name: str) -> list[History]:
         rows = [(line["step"], line["seconds"], line.get(name), 1) for line in lines]
         numbers = [row for row in rows if all(isinstance(value, int | float) for value in row)]
         if numbers:
-            found.append(History(history.path, history.config, *np.array(numbers, float).T))
+            columns = zip(
+                ("steps", "seconds", "returns", "episodes"), np.array(numbers, float).T, strict=True
+            )
+            found.append(dataclasses.replace(history, **dict(columns)))
     if not found:
         raise InputError(
             f"no run has logged {name!r}.{suggest(name, known)} "
@@ -99,23 +132,23 @@ def _of_metric(histories: list[History], name: str) -> list[History]:
     return found
 
 
-def _panel(axes: Axes, histories: list[History], x: str, y: str, colours: dict[str, str]) -> None:
+def _panel(axes: Axes, histories: list[History], x: str, y: str, styles: dict[str, int]) -> None:
     lines, labels = [], []
     for group in group_runs(histories):
-        colour = colours.setdefault(group.label, COLOURS[len(colours) % len(COLOURS)])
-        lines.append(_curve(axes, group.runs, x, colour))
+        style = styles.setdefault(group.label, len(styles))
+        lines.append(_curve(axes, group.runs, x, COLOURS[style % len(COLOURS)]))
+        lines[-1].set_linestyle(DASHES[style % len(DASHES)])
         count = len(group.runs)
         label = f"{group.label} ({f'{count} runs' if count > 1 else group.runs[0].name})"
-        labels.append(textwrap.fill(label, LABEL_WIDTH))
+        labels.append(textwrap.fill(group.label if group.runs[0].label else label, LABEL_WIDTH))
     baselines = [read_baseline(RunFolder(history.path)) for history in histories]
     if y == SCORE and (scores := [baseline.score for baseline in baselines if baseline]):
-        lines.append(axes.axhline(fmean(scores), color="#475569", linestyle="--", linewidth=1))
+        lines.append(axes.axhline(fmean(scores), color="#475569", linestyle=":", linewidth=1))
         labels.append("random play")
     if lines:
         axes.legend(lines, labels, loc="best")
     else:
         axes.text(0.5, 0.5, "No episode has ended yet", ha="center", transform=axes.transAxes)
-    axes.set(xlabel=x.capitalize(), ylabel="Score" if y == SCORE else printable(y))
     axes.set_xlim(left=0)
     if x == "steps":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

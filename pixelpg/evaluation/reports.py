@@ -32,10 +32,18 @@ class Report(dict[str, Any]):
         if "groups" in self:
             printer.text(describe_comparison(self))
         else:
-            printer.text(describe_evaluation(self) if "greedy" in self else repr(self))
+            printer.text(
+                describe_evaluation(self) if {"greedy", "failed"} & {*self} else repr(self)
+            )
 
 
 def describe_evaluation(report: Report) -> str:
+    if "runs" in report:
+        rows = [
+            [each["path"], each["env"], *_figure(each["mean"], each["ci95"]), _remark(each)]
+            for each in report["runs"]
+        ]
+        return f"Mean scores\n{_table(rows)}"
     text = _describe_estimates(report) if "estimates" in report else _describe_episodes(report)
     if "checkpoints" not in report:
         return text
@@ -48,7 +56,7 @@ def describe_evaluation(report: Report) -> str:
 
 def _remark(checkpoint: Report) -> str:
     doubted = checkpoint.get("recommended", "") is None
-    remarks = {"best": checkpoint["best"], "the logs don't support it": doubted}
+    remarks = {"best": checkpoint.get("best"), "the logs don't support it": doubted}
     return ", ".join(remark for remark, holds in remarks.items() if holds)
 
 
@@ -63,8 +71,9 @@ def _describe_episodes(report: Report) -> str:
     teams = report.get("teams", {}).items()
     rows[:0] = [[f"team {team}", *_figure(each["mean"], each["ci95"])] for team, each in teams]
     if "shaped" in report:
-        rows.append(["shaped score", _number(report["shaped"])])
-    rows += [[f"info/{name}", _number(mean)] for name, mean in report.get("info", {}).items()]
+        rows.append(["shaped score", number(report["shaped"])])
+    rows += [[f"info/{name}", number(mean)] for name, mean in report.get("info", {}).items()]
+    rows += [[f"with {name}", number(mean)] for name, mean in report.get("perturbed", {}).items()]
     play = "greedy" if report["greedy"] else "sampled"
     cut = f", {report['truncated']} cut short by a time limit" if report["truncated"] else ""
     count = _count(len(report["returns"]), "episode")
@@ -91,7 +100,7 @@ def _describe_estimates(report: Report) -> str:
         ("log-likelihood per step", "log_likelihood"),
     ):
         if report[key] is not None:
-            rows.append([label, _number(report[key])])
+            rows.append([label, number(report[key])])
     cut = f", {report['truncated']} cut short by a time limit" if report["truncated"] else ""
     return f"From {_count(report['episodes'], 'logged episode')}{cut}\n{_table(rows)}"
 
@@ -105,12 +114,12 @@ def describe_comparison(report: Report) -> str:
                 each["label"],
                 _count(len(each["runs"]), "run"),
                 *_spread(each),
-                *(f"{name} {_number(mean)}" for name, mean in each["metrics"].items()),
+                *(f"{name} {number(mean)}" for name, mean in each["metrics"].items()),
             ]
             for each in sorted(groups, key=lambda group: -group["iqm"])
         ]
         lines += [
-            f"{printable(env)}: interquartile mean of the final training scores",
+            f"{printable(env)}: interquartile mean of the {report['protocol']['scores']} scores",
             _table(rows),
         ]
         few = {group["label"] for group in groups if group["too_few_seeds"]}
@@ -137,7 +146,7 @@ def describe_comparison(report: Report) -> str:
 def _spread(group: Report) -> list[str]:
     if not group["too_few_seeds"] or len(group["runs"]) == 1:
         return _figure(group["iqm"], group["ci95"])
-    return [_number(group["iqm"]), "runs from {} to {}".format(*map(_number, group["range"]))]
+    return [number(group["iqm"]), "runs from {} to {}".format(*map(number, group["range"]))]
 
 
 def describe_predictions(predictions: Sequence[Mapping[str, Any]]) -> str:
@@ -152,11 +161,11 @@ def describe_predictions(predictions: Sequence[Mapping[str, Any]]) -> str:
 
 def _figure(value: float, ci95: Sequence[float] | None) -> list[str]:
     if ci95 is None:
-        return [_number(value), "no interval"]
-    return [_number(value), f"95% interval {_number(ci95[0])} to {_number(ci95[1])}"]
+        return [number(value), "no interval"]
+    return [number(value), f"95% interval {number(ci95[0])} to {number(ci95[1])}"]
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.{3 + (abs(value) >= 1)}g}"
 
 

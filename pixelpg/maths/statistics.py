@@ -45,11 +45,16 @@ def probability_of_improvement(
 
     def statistic(*samples: np.ndarray, axis: int = -1) -> np.ndarray:
         pairs = zip(samples[: len(first)], samples[len(first) :], strict=True)
-        wins = [np.sign(x[..., :, None] - y[..., None, :]).mean((-2, -1)) for x, y in pairs]
-        return (1 + np.mean(wins, axis=0)) / 2
+        return np.mean([_share_of_wins(*pair) for pair in pairs], axis=0)
 
     samples = [*first, *second]
     return float(statistic(*samples)), _stratified(samples, statistic)
+
+
+def _share_of_wins(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """From ranks, as Mann and Whitney's U is, so that not every pair is held in memory."""
+    ranks, count = stats.rankdata(np.concatenate([ours, theirs], -1), axis=-1), ours.shape[-1]
+    return (ranks[..., :count].mean(-1) - (count + 1) / 2) / theirs.shape[-1]
 
 
 def _stratified(

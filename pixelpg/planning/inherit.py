@@ -51,9 +51,9 @@ def inherit(user: Layer, start_from: PathLike | None = None) -> tuple[Layer, Sta
             )
             below = merge(_brought_by(team.load, starts[team.load], name, asked), below)
     if asked.demos.path:
-        from pixelpg.datasets.sources import find_dataset  # here, as few runs need it
+        from pixelpg.datasets.sources import find_dataset, locate  # here, as few runs need it
 
-        demos = Path(asked.demos.path).expanduser().absolute()  # a resume may start elsewhere
+        demos = locate(asked.demos.path).absolute()  # a resume may start elsewhere
         user = merge(user, {"demos": {"path": str(demos)}})
         for origin in find_dataset(demos).origins.values():
             if origin.frame_skip:

@@ -11,6 +11,7 @@ from pixelpg.envs.make import EnvLike
 from pixelpg.errors import Audience, InputError, flag
 from pixelpg.planning.inherit import Settings, inherit, user_layer
 from pixelpg.storage.files import PathLike
+from pixelpg.storage.provenance import note_unfinished
 from pixelpg.storage.runs import RunFolder
 from pixelpg.storage.trust import Trust, code_in
 from pixelpg.training.hooks import Hook, Update
@@ -102,6 +103,7 @@ def _run(job: Job, count: int, asked: int | None) -> Run:
     if (
         isinstance(job.hook, Hook) and job.hook.error
     ):  # as it was, so that a sweep can catch its own
+        note_unfinished(RunFolder(run))
         job.hook.error.add_note(f"The run is saved in {run.path}, at step {run.steps:,}.")
         raise job.hook.error
     return run

@@ -12,7 +12,10 @@ from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.config.settings import Config, LearnerSettings
 from pixelpg.datasets.demonstrations import Demonstrations
 from pixelpg.datasets.logs import Logs
+from pixelpg.envs.identity import identify
 from pixelpg.errors import InputError, RunError, log
+from pixelpg.evaluation.episodes import Evaluator
+from pixelpg.evaluation.mismatch import find_mismatch
 from pixelpg.learning.buffers import Batch
 from pixelpg.learning.optimiser import Optimiser, in_fractions, value_at
 from pixelpg.maths.distributions import Distribution, masked_log_softmax
@@ -22,6 +25,7 @@ from pixelpg.nets.policy import Output, Policy
 from pixelpg.planning.plan import Plan
 from pixelpg.progress import Display, progress
 from pixelpg.specs import SOLO
+from pixelpg.storage.policies import SavedPolicy
 from pixelpg.training.trainer import Trainer
 
 BATCH, BC_BATCH = 128, 64  # rows in a step of imitation, and beside a step of learning from play
@@ -43,7 +47,9 @@ def open_demos(
     if not config.demos.path or (step is not None and _faded(config, step)):
         return None
     try:
-        logs = Logs(config.demos.path, plan.specs, config.env)
+        logs = Logs(
+            config.demos.path, plan.specs, config.env, identify(config.env), to_imitate=True
+        )
     except InputError as error:
         if step is None:
             raise
@@ -52,7 +58,7 @@ def open_demos(
             "config.toml, or set demos.weight there to 0."
         ) from None
     stack.callback(logs.close)
-    for notice in logs.notices:
+    for notice in [*(f"{each}." for each in logs.unlike), *logs.notices]:
         log.warning(notice)
     learn, random_score = config.for_team(SOLO).learn, plan.baseline.score if plan.baseline else 0
     return Demonstrations(logs, learn, policies[SOLO].carry_size, random_score)
@@ -64,13 +70,36 @@ def imitate_first(
     """Every worker does the same, alone, and then takes the leader's weights."""
     policy, say = policies[SOLO], Display(0, 0, shown).say
     logs, weights = demos.logs, demos.episode_weights
+    score = weights @ logs.returns / weights.sum()
+    worth = f"They score {logs.returns.mean():.4g}, or {score:.4g} as weighted."
     say(
-        f"Imitating {len(weights):,} episodes of {len(logs):,} steps in all. They score "
-        f"{logs.returns.mean():.4g}, or {weights @ logs.returns / weights.sum():.4g} as weighted."
+        f"Imitating {len(weights):,} episodes of {len(logs):,} steps in all. "
+        + (worth if logs.rewarded else "Without the `rewards` of all, they count alike.")
     )
     alone = Runtime(runtime.device, Streams(plan.config.seed))
     likelihood = imitate(policy, demos, plan.config.for_team(SOLO), alone)
     say(f"The held-out actions have a log-likelihood of {likelihood:.3g} for each step.")
+    if runtime.ranks.leads:
+        _try_clone(plan, policy, logs, score)
+
+
+def _try_clone(plan: Plan, policy: Policy, logs: Logs, logged: float) -> None:
+    clone = SavedPolicy(plan.specs, plan.config.env, {SOLO: policy}, 0)
+    backend = "serial" if plan.backend == "ale" else plan.backend
+    evaluator = Evaluator(clone, plan.config.env, trial=plan.trial, backend=backend)
+    random = plan.baseline.score if plan.baseline else None
+    mistake, score = find_mismatch(clone, evaluator, logs, logged, random)
+    if mistake:
+        message = f"the demonstrations' pictures are unlike the game's: they seem to be {mistake}."
+        if plan.config.steps:
+            raise InputError(f"{message} Correct the logs, and train again.")
+        log.warning(f"{message} Correct the logs, or the clone will play badly.")
+    elif score is not None:
+        log.warning(
+            f"the clone scores {score:.4g} in the game, where the demonstrations score "
+            f"{logged:.4g}. Check that each row holds the picture on which its action was chosen, "
+            "and not the one a step later. If it does, log more episodes or train on from here."
+        )
 
 
 def keep_imitating(trainer: Trainer, demos: Demonstrations) -> None:
@@ -104,11 +133,13 @@ def imitate(
     student, average = (copy.deepcopy(policy).to(device) for _ in range(2))
     judged = np.sort(rng.permutation(np.flatnonzero(kept))[: max(1, JUDGED // demos.length)])
 
+    critic_weight = CRITIC_WEIGHT * demos.logs.rewarded
+
     def loss(batch: Batch) -> dict[str, Tensor]:
         output = student(batch.inputs)
         error = _value(student, output, batch) - student.value_scale.to_units(batch.targets[0])
         return {
-            "loss": negative_log_likelihood(student, output, batch) + CRITIC_WEIGHT * 0.5 * error**2
+            "loss": negative_log_likelihood(student, output, batch) + critic_weight * 0.5 * error**2
         }
 
     optimiser = Optimiser(student, loss, settings, runtime)
@@ -120,11 +151,11 @@ def imitate(
             LEAST_STEPS, MOST_PASSES * one_pass
         ):
             for _ in range(each_round):
-                optimiser.step(demos.batch(demos.draw(rng, learned, BATCH), device))
+                optimiser.step(demos.batch(demos.draw(rng, learned, BATCH), runtime.upload))
                 steps += 1
                 _move_towards(average, student, min(1, 1 / (AVERAGE_SHARE * steps)))
                 advance()
-            nll = _judge(average, demos, judged, device)
+            nll = _judge(average, demos, judged, runtime)
             if not np.isfinite(nll):
                 raise RunError("the imitation loss is no longer finite. Lower optim.lr.")
             best_at = steps if nll < best - LEAST_GAIN else best_at
@@ -144,7 +175,7 @@ def bc_loss(
     def add_gradient(batch: Batch) -> None:
         if now := weight():
             windows = demos.draw(runtime.streams["demos"], totals, BC_BATCH)
-            shown = demos.batch(windows, runtime.device)
+            shown = demos.batch(windows, runtime.upload)
             nll = negative_log_likelihood(policy, policy(shown.inputs), shown)
             mean = torch.where(shown.live, nll, 0).sum() / shown.live.sum()
             (now * batch.live.sum() * mean).backward()  # the optimiser divides by those rows
@@ -173,14 +204,12 @@ def _value(policy: Policy, output: Output, batch: Batch) -> Tensor:
 
 
 @torch.no_grad()
-def _judge(
-    policy: Policy, demos: Demonstrations, windows: np.ndarray, device: torch.device
-) -> float:
+def _judge(policy: Policy, demos: Demonstrations, windows: np.ndarray, runtime: Runtime) -> float:
     """The negative log-likelihood of held-out actions. Their errors set the deviations."""
     parts = []
     for some in np.array_split(windows, -(-len(windows) * demos.length // BATCH)):
         if len(some):
-            batch = demos.batch(some, device)
+            batch = demos.batch(some, runtime.upload)
             choice = _choice(policy, policy(batch.inputs), batch)
             parts.append([x[batch.live] for x in (choice.log_probs, choice.mean, batch.action)])
     log_probs, mean, action = map(torch.cat, zip(*parts, strict=True))
@@ -203,11 +232,11 @@ def _calibrate(policy: Policy, demos: Demonstrations, windows: np.ndarray) -> No
         if isinstance(normalizer, InputNormalizer) and not normalizer.count
     }
     for some in np.array_split(windows, min(len(windows), CALIBRATING // 32)):
-        batch = demos.batch(some, torch.device("cpu"))
+        batch = demos.batch(some, torch.from_numpy)
         for index, normalizer in fresh.items():
             x = normalizer.raw(batch.inputs.obs[index][batch.live])
             normalizer.update(moment_sums(x, torch.ones_like(x), dim=0))
-    if policy.value_scale.count:
+    if policy.value_scale.count or not demos.logs.rewarded:
         return
     if policy.spec.q_values:  # in units of a typical reward, as Q-learning has them
         reward = torch.from_numpy(demos.reward)

@@ -14,6 +14,7 @@ from pixelpg.planning.plan import Plan, make_plan
 from pixelpg.planning.recipe import describe_random_play, describe_recipe
 from pixelpg.progress import Display
 from pixelpg.specs import State
+from pixelpg.storage.provenance import recorded
 from pixelpg.storage.runs import RunFolder, save_baseline
 from pixelpg.storage.trust import claim_run
 from pixelpg.training.checkpoints import RunWriter, reopen
@@ -44,6 +45,8 @@ def run_job(job: Job, ranks: Ranks) -> Run:
         if ranks.leads and (job.trust is None or job.trust.trained_here):
             claim_run(folder, plan.config, trainer.encoders)
             job.remember_code(folder.path)
+        if ranks.leads:
+            stack.enter_context(recorded(folder, trainer))
         writer.save()
 
         display = stack.enter_context(Display(trainer.stats.step, plan.config.steps, shown))

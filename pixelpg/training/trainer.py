@@ -44,7 +44,7 @@ class Trainer:
             self.team_learners[name] = TeamLearner(policy, learner, settings, runtime)
         self.stats = EpisodeStats(plan.specs.multi_agent, config.env)
         self.update_seconds = 0.0
-        self.stopping = self._cap_noticed = False
+        self.stopping = self.capped = False
         self.collector: Any = make_collector(plan, self.policies, runtime)
 
     def update(self, progress: float, asked_to_stop: Callable[[], bool] = bool) -> dict[str, Any]:
@@ -136,9 +136,9 @@ class Trainer:
     def _notice_cap(self, episodes: list[Episode]) -> None:
         cap = self.plan.config.env.max_steps
         cut = any(episode.truncated and episode.length == cap for episode in episodes)
-        if cut and not self._cap_noticed and self.runtime.ranks.leads:
+        if cut and not self.capped and self.runtime.ranks.leads:
             log.warning(f"episodes are being cut at {cap:,} steps; env.max_steps changes that.")
-            self._cap_noticed = True
+            self.capped = True
 
 
 def make_runtime(plan: Plan, ranks: Ranks, env_count: int) -> Runtime:

@@ -198,7 +198,7 @@ def test_an_offset_in_the_scores_hides_no_bad_episode(imitated, tmp_path):
 
 def test_every_episode_under_a_folder_is_read_and_another_games_name_is_noted(imitated, tmp_path):
     for place in ("", "a", "a/b"):
-        log_games(tmp_path / "all" / place, Lamps(), [expert] * 4)
+        log_games(tmp_path / "all" / place, Lamps(), [expert] * (3 + len(place)))
     (tmp_path / "all/a/dataset.json").write_text('{"version": 1, "env": "old.py:Torches"}')
     report = pixelpg.evaluate(imitated(Lamps, tmp_path / "all"), dataset=tmp_path / "all")
-    assert report.episodes == 12 and "logs are of old.py:Torches" in report.warnings[-1]
+    assert report.episodes == 13 and "logs are of old.py:Torches" in report.warnings[0]

@@ -1,5 +1,7 @@
+import errno
 import json
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 
 import pixelpg
 from pixelpg.evaluation.episodes import collect
-from tests.toy_games import Cockpit, Corners, corner
+from tests.toy_games import Corners, corner
 
 minari = pytest.importorskip("minari")
 
@@ -18,7 +20,7 @@ def root(tmp_path, monkeypatch):
     return tmp_path
 
 
-def written_by_minari(root, episodes):
+def written_by_minari(root, episodes, **more):
     """An expert's games of Corners. Without JAX, which `DataCollector` alone needs."""
     env, buffers = Corners(), []
     for seed in range(episodes):
@@ -28,7 +30,7 @@ def written_by_minari(root, episodes):
             observations.append(env.step(env.lit)[0])
         fields = {"rewards": [0.5, 0.5], "terminations": [False, True], "truncations": [False] * 2}
         buffer = minari.data_collector.EpisodeBuffer
-        buffers.append(buffer(observations=observations, actions=actions, **fields))
+        buffers.append(buffer(observations=observations, actions=actions, **fields, **more))
     spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
     with pytest.warns(UserWarning):  # that it has no author, and the like
         minari.create_dataset_from_buffers("toys/corners-v0", buffers, **spaces)
@@ -40,11 +42,12 @@ def test_a_dataset_of_minaris_own_is_scored(corners, root):
     report = pixelpg.evaluate(corners, dataset=folder)
     assert (report.episodes, report.logged_mean, report.action_agreement) == (10, 1, 1)
     assert pixelpg.evaluate(corners, dataset=folder / "data") == report
+    assert pixelpg.evaluate(corners, dataset="toys/corners-v0") == report
 
 
 def test_minari_loads_ours_and_no_picture_has_changed(slingshot, root):
-    collect(slingshot, root / "ours-v0", episodes=2, format="minari")
-    collect(slingshot, root / "plain", episodes=2)
+    collect(slingshot, root / "ours-v0", episodes=2, seed=1, format="minari")
+    collect(slingshot, root / "plain", episodes=2, seed=1)
     dataset = minari.load_dataset("ours-v0")
     assert dataset.action_space == gym.spaces.Discrete(90)
     for episode, path in zip(dataset, sorted((root / "plain").glob("*.npz")), strict=True):
@@ -58,9 +61,9 @@ def test_minari_loads_ours_and_no_picture_has_changed(slingshot, root):
 def test_both_formats_give_one_report(cockpit, root):
     """With nested spaces, masks, probabilities and a time limit."""
     for name in ("npz", "minari"):
-        collect(cockpit, root / name, env=Cockpit, episodes=4, max_steps=4, format=name)
-    report = pixelpg.evaluate(cockpit, dataset=root / "minari")
-    assert report == pixelpg.evaluate(cockpit, dataset=root / "npz") and report.truncated == 4
+        collect(cockpit, root / f"{name}-v0", episodes=4, seed=1, max_steps=4, format=name)
+    report = pixelpg.evaluate(cockpit, dataset="minari-v0")
+    assert report == pixelpg.evaluate(cockpit, dataset=root / "npz-v0") and report.truncated == 4
 
 
 def test_text_is_left_out(train, root):
@@ -94,3 +97,48 @@ def test_a_relative_folder_can_be_written(corners, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     pixelpg.collect(corners, "logs", episodes=2, format="minari", trust=True)
     assert pixelpg.evaluate(corners, dataset="logs").episodes == 2
+
+
+def test_ours_is_listed_compressed_and_rebuilds_its_game(slingshot, root):
+    collect(slingshot, root / "me/ours-v0", episodes=2, format="minari")
+    with pytest.raises(pixelpg.InputError, match="names have a version"):
+        collect(slingshot, root / "unnumbered", format="minari")
+    assert list(minari.list_local_datasets()) == ["me/ours-v0"]
+    dataset = minari.load_dataset("me/ours-v0")
+    assert dataset.recover_environment().observation_space == dataset.observation_space
+    size = sum(path.stat().st_size for path in root.glob("me/ours-v0/data/episode_*"))
+    assert size < sum(episode.observations.nbytes for episode in dataset) / 2
+
+
+@pytest.mark.parametrize("writes", [5, 6, 7])
+def test_finished_episodes_survive_a_full_disk(cli, corners, root, monkeypatch, writes):
+    left, write = [*range(writes)], Path.write_bytes
+
+    def filling(path, data):
+        if not left:
+            write(path, data[:10])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        left.pop()
+        return write(path, data)
+
+    monkeypatch.setattr(Path, "write_bytes", filling)
+    code, _, err = cli("collect", corners, "--out", root / "cut-v0", "--format", "minari")
+    assert code == 1 and "No space left" in err
+    assert [len(each) for each in minari.load_dataset("cut-v0")] == [2] * (writes // 2 - 1)
+
+
+def test_a_steps_own_infos_are_in_the_row_after_it(corners, root):
+    folder = written_by_minari(root, 3, infos={"probabilities": np.array([0.0, 1.0, 1.0])})
+    assert pixelpg.evaluate(corners, dataset=folder, greedy=True).mean_weight == 1
+
+
+def test_jpegs_get_a_notice_and_a_huge_array_is_refused_unread(corners, root, caplog):
+    data = written_by_minari(root, 1) / "data"
+    with pytest.importorskip("h5py").File(data / "main_data.hdf5", "a") as file:
+        file.create_dataset("episode_0/infos/depth", (2**20, 2**20), "u1", chunks=(8, 8))
+    space = minari.serialization.serialize_space(gym.spaces.Box(0, 255, (32, 32, 3), np.uint8))
+    metadata = json.loads((data / "metadata.json").read_text()) | {"observation_space": space}
+    (data / "metadata.json").write_text(json.dumps(metadata))
+    with pytest.raises(pixelpg.InputError, match="the limit is 1 GiB"):
+        pixelpg.evaluate(corners, dataset=data)
+    assert "as JPEG" in caplog.text

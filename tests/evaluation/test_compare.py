@@ -128,4 +128,4 @@ def test_a_label_names_every_setting_that_differs_or_else_a_run(cli, runs):
     assert "ppo frames.stack=3 optim.lr=0.5 ppo.epochs=9" in labels
     more = runs("more", [3], steps=7, env={"count": 3})
     labels = [group["label"] for group in compared(cli, *plain, *three, *more)["groups"]]
-    assert f"ppo as in {more[0]}" in labels
+    assert f"ppo as in {more[0].name}" in labels

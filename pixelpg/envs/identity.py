@@ -1,0 +1,183 @@
+"""What makes two games the same one: their code, arguments, wrappers and cap.
+
+Runs and datasets record it, as digests that show nothing of what went into them.
+"""
+
+import ast
+import dis
+import functools
+import hashlib
+import inspect
+import json
+import sys
+import sysconfig
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from types import CodeType
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from pixelpg.config.code_refs import WITHHELD, CodeRef, shareable
+from pixelpg.config.settings import EnvSettings
+from pixelpg.envs.make import atari_arguments
+from pixelpg.envs.wrappers import layers
+
+_PLAIN = int, float, str, bytes, tuple, np.generic, type(None)
+_LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parents[1]))
+# These change how a game is stepped or seen, and not what a score in it means.
+_INCIDENTAL = {"id", "info", "count", "backend", "timeout", "from_pixels", "frame_skip"}
+
+
+class Game(NamedTuple):
+    """A digest is None where it isn't known, as in files from before they were recorded."""
+
+    code: str | None = None
+    arguments: str | None = None
+    cap: int = 0  # `env.max_steps`, which matters only if an episode reaches it
+
+    def differences(self, other: "Game") -> list[str]:
+        pairs = zip(("code", "env.kwargs or env.wrappers"), self, other, strict=False)
+        return [name for name, ours, theirs in pairs if ours and theirs and ours != theirs]
+
+
+def identify(env: EnvSettings) -> Game:
+    """This imports the game, so the settings must be trusted."""
+    makers = [atari_arguments(env).get("game") or _maker(env.id), *map(_maker, env.wrapper_refs)]
+    return declared(env)._replace(code=_digest(_describe(makers, set())))
+
+
+def declared(env: EnvSettings) -> Game:
+    """As much as the settings alone tell."""
+    values = env.model_dump(exclude={*_INCIDENTAL, "max_steps"}, exclude_defaults=True)
+    values["wrappers"] = [
+        (each if isinstance(each, dict) else {}) | {"id": ref.name.partition("@")[0]}
+        for each, ref in zip(env.wrappers, env.wrapper_refs, strict=True)
+    ]
+    # An Atari game has several ids, and each stands for some arguments.
+    values["kwargs"] = atari_arguments(env) or env.kwargs
+    if atari_arguments(env):
+        values["kwargs"] = values["kwargs"] | dict.fromkeys(("game", "frameskip", "obs_type"))
+    described = _describe(values, set())
+    return Game(None, None if WITHHELD in str(described) else _digest(described), env.max_steps)
+
+
+def is_secret(name: str, value: Any) -> bool:
+    """By its name. It has no part in what the game is, and a digest of it could be guessed at."""
+    return isinstance(value, str) and shareable("text", name) == WITHHELD
+
+
+def _digest(described: Any) -> str:
+    return hashlib.sha256(json.dumps(described).encode()).hexdigest()[:16]
+
+
+def _maker(ref: CodeRef) -> Any:
+    if ref.target is not None:
+        return ref.target
+    if Path(ref).suffix and Path(ref).expanduser().is_file():
+        return Path(ref).expanduser().read_bytes()
+    found = getattr(ref.import_module(), ref.name, None) if ref.is_code else None
+    if found is None and (spec := gym.registry.get(ref.name)):
+        entry = spec.entry_point
+        creator = gym.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
+        return [creator, spec.kwargs, spec.max_episode_steps]
+    return found or ref.name
+
+
+def _describe(value: Any, seen: set[int]) -> Any:
+    """A user's own code is described by what it says and all that it names, wherever its file lies
+    and whatever else that holds. A library's code is described by its name."""
+    if isinstance(value, dict):
+        public = (key for key in value if not is_secret(str(key), value[key]))
+        return {str(key): _describe(value[key], seen) for key in sorted(public, key=str)}
+    if isinstance(value, np.ndarray) and value.dtype.kind != "O":
+        return hashlib.sha256(value.tobytes()).hexdigest()
+    if isinstance(value, list | tuple):
+        return [_describe(each, seen) for each in value]
+    if isinstance(value, (*_PLAIN, Path)):
+        return repr(value).removesuffix(".0")
+    if isinstance(value, functools.partial):
+        return _describe([value.func, value.args, value.keywords], seen)
+    if inspect.ismethod(value):
+        return _describe([value.__func__, value.__self__], seen)
+    if id(value) in seen:
+        return None
+    seen.add(id(value))
+    if inspect.ismodule(value):
+        return _describe(getattr(value, "parallel_env", value.__name__), seen)
+    if not (inspect.isclass(value) or inspect.isroutine(value)):
+        return _describe([[type(each), _settings_of(each)] for each in layers(value)], seen)
+    if _is_library(value.__module__):
+        return f"{value.__module__}:{value.__qualname__}"
+    if inspect.isclass(value):
+        return _describe([value.__bases__, _lasting(vars(value), _changed_by(value))], seen)
+    return _describe(_function(value), seen)
+
+
+def _is_library(module: str | None) -> bool:
+    file = getattr(sys.modules.get(module or "builtins"), "__file__", None)
+    return file.startswith(_LIBRARIES) if file else module in (None, *sys.builtin_module_names)
+
+
+def _function(function: Any) -> list[Any]:
+    codes = list(_codes(function.__code__))
+    names = {name for code in codes for name in code.co_names}
+    named = {name: function.__globals__[name] for name in names & function.__globals__.keys()}
+    for module in [
+        x for x in named.values() if inspect.ismodule(x) and not _is_library(x.__name__)
+    ]:
+        named |= {name: getattr(module, name) for name in names if hasattr(module, name)}
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    named |= {name: cell.cell_contents for name, cell in cells if "empty" not in repr(cell)}
+    if function.__code__.co_varnames[:1] == ("self",):  # a game may keep state in a global
+        named = _lasting(named, _stored(codes))
+    text: Any = [
+        [code.co_code, code.co_names, [x for x in code.co_consts if isinstance(x, _PLAIN)]]
+        for code in codes
+    ]
+    try:  # the source is the same in every Python, but a lambda's is the whole of its line
+        if function.__name__ != "<lambda>":
+            text = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
+    except (OSError, SyntaxError):
+        pass
+    return [text, named, function.__defaults__, function.__kwdefaults__]
+
+
+def _settings_of(instance: Any) -> dict[str, Any]:
+    """What it was made with, and not the state that play has left in it."""
+    own = getattr(instance, "__dict__", {})
+    made = [vars(kind).get("__init__") for kind in type(instance).__mro__]
+    given = {
+        name for each in filter(inspect.isfunction, made) for name in each.__code__.co_varnames
+    }
+    found = _lasting(own, _changed_by(type(instance)))
+    found |= {name: own[name] for name in own if name.lstrip("_") in given}
+    return {name: found[name] for name in found.keys() - {"env", "render_mode", "spec"}}
+
+
+def _lasting(values: Any, changed: set[str]) -> dict[str, Any]:
+    return {
+        name: getattr(value, "__func__", value)
+        for name, value in values.items()
+        if name not in changed
+        and (callable(value) or (isinstance(value, _PLAIN) and not name.startswith("__")))
+    }
+
+
+def _changed_by(kind: type) -> set[str]:
+    members = (pair for each in kind.__mro__ for pair in vars(each).items())
+    methods = (x for name, x in members if inspect.isfunction(x) and name != "__init__")
+    return _stored([code for method in methods for code in _codes(method.__code__)])
+
+
+def _stored(codes: list[CodeType]) -> set[str]:
+    steps = (step for code in codes for step in dis.get_instructions(code))
+    return {s.argval for s in steps if s.opname in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")}
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for inner in filter(inspect.iscode, code.co_consts):
+        yield from _codes(inner)
