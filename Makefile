@@ -30,5 +30,5 @@ setup: .venv/.full
 	touch $@
 
 .venv/.full: pyproject.toml | .venv/pyvenv.cfg
-	$(BIN)/pip install -q -e ".[export,hub,minari,play,teams,traffic,video,dev]"
+	$(BIN)/pip install -q -e ".[browser,export,hub,minari,play,teams,traffic,video,dev]"
 	touch $@ .venv/.base

@@ -22,7 +22,7 @@ from tools.checks import settings_docs
 CLASSES = "Agent InputError OnlineAgent PixelpgError Report Run RunError"
 CALLS = {
     "OnlineAgent": "observation_space action_space algo seed config",
-    "check": "env algo * preset config out",
+    "check": "env algo * preset config out keys score over",
     "collect": "run out * env episodes seed max_steps trust format",
     "compare": "runs * episodes seed greedy max_steps config labels out trust",
     "export": "run out * trust",
@@ -35,7 +35,7 @@ CALLS = {
     "record": "run out * env episodes seed greedy max_steps overlay grid before_after trust",
     "resume": "run * steps env device workers trust progress algo on_update",
     "train": "env algo * preset config steps stop_at seed device workers checkpoint_every out "
-    "progress start_from demos on_update seeds",
+    "progress start_from demos on_update seeds keys score over",
     "Agent.reset": "",
     "Agent.act": "observation mask greedy",
     "Agent.predict": "observation mask greedy",
@@ -47,9 +47,9 @@ CALLS = {
 }
 FLAGS = {
     "train": "env --algo --preset --config --set --steps --stop-at --seed --device --workers "
-    "--checkpoint-every --out --from --demos --on-update --seeds",
+    "--checkpoint-every --out --from --demos --on-update --seeds --keys --score --over",
     "resume": "run --steps --env --device --workers --trust --algo --on-update",
-    "check": "env --algo --preset --config --set --out --json",
+    "check": "env --algo --preset --config --set --out --json --keys --score --over",
     "play": "env --out --episodes --keys --seed --preset --config --set",
     "watch": "run --env --episodes --seed --greedy --max-steps --overlay --trust",
     "eval": "run --env --episodes --seed --greedy --max-steps --json --all-checkpoints --dataset "
@@ -76,6 +76,7 @@ KEYS = {
     "": "version algo steps stop_at seed device workers threads checkpoint_every keep_checkpoints "
     "sharing teams learner recipe",
     "env": "id kwargs wrappers info count backend frame_skip max_steps from_pixels timeout",
+    "game": "keys score over start",
     "frames": "size crop grey stack layout range",
     "neighbours": "graph observations fingerprints rewards discount",
     "demos": "path weight",

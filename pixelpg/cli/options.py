@@ -19,6 +19,16 @@ Episodes = Annotated[int, Option(min=1, metavar="N", help="How many episodes to 
 Seed = Annotated[int, Option(min=0, metavar="N", help="Picks the levels and the sampled actions.")]
 Greedy = Annotated[bool, Option("--greedy", help="Take the likeliest action instead of sampling.")]
 MaxSteps = Annotated[int | None, Option(min=1, metavar="N", help="Cut each episode here.")]
+Keys = Annotated[
+    str | None,
+    Option("--keys", metavar="KEYS", help="A script's or page's actions: left,right,up+space."),
+]
+Score = Annotated[
+    str | None, Option("--score", metavar="CODE", help="Its score, such as player.score.")
+]
+Over = Annotated[
+    str | None, Option("--over", metavar="CODE", help='Its ending, such as "lives <= 0".')
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

@@ -34,7 +34,10 @@ OnUpdate = Annotated[
         metavar="FILE.py:NAME", help="A function to call after each update. True stops the run."
     ),
 ]
-ENV_HELP = "A Gymnasium or PettingZoo id, package.module:name or path/file.py:name."
+ENV_HELP = (
+    "A Gymnasium or PettingZoo id, package.module:name, path/file.py:name, a pygame script, or a "
+    "web page's file or URL."
+)
 
 
 def train(
@@ -66,6 +69,9 @@ def train(
     seeds: Annotated[
         str | None, Option(metavar="0,1,2", help="Train a run for each, and compare them.")
     ] = None,
+    keys: options.Keys = None,
+    score: options.Score = None,
+    over: options.Over = None,
 ) -> None:
     """Train an agent and write a run folder."""
     settings = options.settings(config, assignments)
@@ -160,6 +166,7 @@ def _headline(run: Run) -> str:
 
 
 def check(
+    context: Context,
     env: Annotated[str | None, Argument(help=f"{ENV_HELP} The default is Slingshot.")] = None,
     algo: Algo = None,
     preset: Preset = None,
@@ -169,12 +176,15 @@ def check(
         Path, Option(metavar="FILE.png", help="Where the picture of the network's input goes.")
     ] = Path("pixelpg-check.png"),
     as_json: options.Json = False,
+    keys: options.Keys = None,
+    score: options.Score = None,
+    over: options.Over = None,
 ) -> None:
     """Step an environment briefly, and report what the network will see."""
     from pixelpg.planning.check import check  # here, as it loads torch
 
     settings = options.settings(config, assignments)
-    findings = check(env, algo, preset=preset, config=settings, out=out)
+    findings = check(**options.given(context, config=settings))
     print(json.dumps(findings) if as_json else findings)
 
 

@@ -55,8 +55,17 @@ class CodeRef(str):
         return ref
 
     @property
+    def is_url(self) -> bool:
+        return self.startswith(("http://", "https://"))
+
+    @property
+    def is_whole_game(self) -> bool:
+        """Whether, as an environment, it is a script or a page that runs as it is."""
+        return self.is_url or self.endswith((".py", ".html", ".htm"))
+
+    @property
     def location(self) -> str:
-        return self.rpartition(":")[0]
+        return str(self) if self.is_whole_game else self.rpartition(":")[0]
 
     @property
     def name(self) -> str:

@@ -49,6 +49,12 @@ def _listed(value: Any) -> Any:
     return value
 
 
+def _words(value: Any) -> Any:
+    """`left,right` as a list. Digits are keys too."""
+    listed = _listed(value.split(",") if isinstance(value, str) and value else value)
+    return [str(each).strip() for each in listed] if isinstance(listed, list | tuple) else value
+
+
 def _check_schedule(value: Any) -> Any:
     expected = "should be a number from 0 up, [start, end] or [start, end, length]"
     try:
@@ -137,6 +143,7 @@ Width = Annotated[int, BeforeValidator(_whole), Field(ge=1, le=16_384)]
 Widths = Annotated[tuple[Width, ...], Listed, AfterValidator(_check_layers)]
 Wrappers = Annotated[tuple[Annotated[Any, PlainValidator(_wrapper)], ...], Listed]
 Names = Annotated[tuple[str, ...], Listed]
+Words = Annotated[tuple[str, ...], BeforeValidator(_words)]
 Crop = Annotated[tuple[Whole, ...], Listed, AfterValidator(_check_crop)]
 Range = Annotated[tuple[Real, ...], Listed, AfterValidator(_check_range)]
 Schedule = Annotated[float | tuple[float, ...], BeforeValidator(_check_schedule)]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from pixelpg.backend.guard import EnvGuard
 from pixelpg.config.code_refs import CodeRef, shareable
@@ -23,6 +23,7 @@ from pixelpg.config.setting_types import (
     Weight,
     Whole,
     Widths,
+    Words,
     Wrappers,
 )
 
@@ -36,9 +37,20 @@ class Section(BaseModel):
     )
 
 
+class GameSettings(Section):
+    keys: Annotated[Words, Fixed.BY_CHECKPOINT] = ()
+    """The actions of a script or a page, as keys that are held down. Action 0 is no key."""
+    score: str = ""
+    """An expression over the game's variables, in its own language. The reward is its change."""
+    over: str = ""
+    """An expression that ends the episode. It also ends when the game exits or starts over."""
+    start: Words = ()
+    """Keys, `click`, `click@XxY` or `wait`, that lead through its menus. None: they are found."""
+
+
 class EnvSettings(Section):
     id: EnvRef = CodeRef(SLINGSHOT)
-    """A Gymnasium or PettingZoo id, `package.module:name` or `path/file.py:name`."""
+    """A Gymnasium or PettingZoo id, `package.module:name`, `file.py:name`, a script or a page."""
     kwargs: dict[str, Any] = {}
     """Arguments for the environment."""
     wrappers: Wrappers = ()
@@ -57,6 +69,8 @@ class EnvSettings(Section):
     """Observe the environment's rendering in place of its observation."""
     timeout: Annotated[Real, Field(gt=0, le=100_000)] = 120.0
     """Seconds for which an environment or a worker may stay silent."""
+    # A copy of `Config.game`, since these settings alone reach `make_env` and go with a policy.
+    game: GameSettings = Field(default=GameSettings(), exclude=True)
 
     @property
     def guard(self) -> EnvGuard:
@@ -259,12 +273,20 @@ class Config(LearnerSettings):
     sharing: Annotated[Literal["name", "none"], AnyCase, Fixed.BY_CHECKPOINT] = "name"
     """`name`: agents such as `red_0` and `red_1` share weights. `none`: each learns apart."""
     env: EnvSettings = EnvSettings()
+    game: GameSettings = GameSettings()
     frames: Annotated[FrameSettings, Fixed.BY_CHECKPOINT] = FrameSettings()
     teams: dict[str, TeamSettings] = {}
     neighbours: Annotated[NeighbourSettings, Fixed.BY_CHECKPOINT] = NeighbourSettings()
     gpu: GpuSettings = GpuSettings()
     eval: EvalSettings = EvalSettings()
     demos: DemoSettings = DemoSettings()
+
+    @model_validator(mode="after")
+    def _give_env_its_game(self) -> "Config":
+        if self.env.game not in (self.game, GameSettings()):
+            raise ValueError("env.game is no setting: write game.keys, game.score and game.over")
+        vars(self)["env"] = self.env.model_copy(update={"game": self.game})
+        return self
 
     def team(self, name: str) -> TeamSettings:
         return self.teams.get(name, TeamSettings())
@@ -310,6 +332,8 @@ def entries(section: Section, above: Entry | None = None) -> Iterator[Entry]:
     above = above or Entry((), section, [], True)
     for name, value in section:
         declared = type(section).model_fields.get(name)
+        if declared and declared.exclude:
+            continue
         tags = above.tags + (declared.metadata if declared else [])
         entry = Entry((*above.path, name), value, tags, name in section.model_fields_set)
         yield from entries(value, entry) if isinstance(value, Section) else [entry]

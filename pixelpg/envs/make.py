@@ -1,4 +1,4 @@
-"""Make environments from an id, an import path, a function or an instance."""
+"""Make environments from an id, an import path, a function, an instance, a script or a page."""
 
 import contextlib
 import functools
@@ -22,11 +22,13 @@ from pixelpg.errors import (
     PixelpgError,
     RunError,
     Unresponsive,
+    command,
     flag,
     require,
     suggest,
 )
 from pixelpg.games.traffic import TRAFFIC, TrafficEnv
+from pixelpg.games.unchanged.env import UnchangedGame
 
 EnvLike = Any  # an id or import path, a function that makes an environment, or an environment
 NO_TURNS = (
@@ -108,9 +110,10 @@ def _with_wrappers(env: Any, settings: EnvSettings) -> Any:
     if isinstance(env, gym.Env):
         if ale_of(env):
             env = NoopStart(WholeGames(env) if env.has_wrapper_attr("was_real_done") else env)
-        if settings.frame_skip > 1:
+        if settings.frame_skip > 1 and not settings.id.is_whole_game:  # that repeats keys itself
             env = wrappers.FrameSkip(env, settings.frame_skip)
-        env = wrappers.FromPixels(env) if settings.from_pixels else env
+        if settings.from_pixels and not settings.id.is_whole_game:
+            env = wrappers.FromPixels(env)
     elif isinstance(env, VectorEnv) and settings.from_pixels and settings.frame_skip == 1:
         env = wrappers.VectorFromPixels(env)
     elif settings.from_pixels or settings.frame_skip > 1:
@@ -128,6 +131,13 @@ def _make_plain(settings: EnvSettings, render: bool, every_frame: bool) -> Any:
     ref, kwargs = settings.id, dict(settings.kwargs)
     if ref.is_instance:
         return _borrow(ref.target, settings)
+    if ref.is_whole_game:
+        if not (settings.game.keys and settings.game.score):
+            raise InputError(
+                f"to play {ref} as it is, give {flag('keys')} and {flag('score')}, which "
+                f"{command('check')} suggests. For a Gymnasium environment, give path/file.py:name."
+            )
+        return UnchangedGame(settings, film=render)
     if (maker := _find_maker(ref)) is not None:
         return _call(maker, kwargs, _render_mode(maker, every_frame) if render else None, ref)
     if spec := _gym_spec(ref.name):
@@ -149,7 +159,7 @@ def _make_plain(settings: EnvSettings, render: bool, every_frame: bool) -> Any:
         return wrappers.call_with(functools.partial(pettingzoo.make, "parallel", spec), kwargs)
     raise InputError(
         f"unknown environment {ref.name!r}.{suggest(ref.name, [*gym.registry, TRAFFIC])} Give a "
-        "Gymnasium or PettingZoo id, package.module:name or path/file.py:name."
+        "Gymnasium or PettingZoo id, package.module:name, path/file.py:name, a script or a page."
     )
 
 

@@ -215,13 +215,14 @@ def _declared(env: Any, settings: EnvSettings, agents: Agents, specs: AgentSpecs
         one_per_process=bool(getattr(env, "metadata", {}).get("one_per_process")),
         time_limit=time_limit(env),
         emulator=emulator,
+        frame_skip=env.unwrapped.frame_skip if settings.id.is_whole_game else 1,
         notes=tuple(unsaved_statistics(env)),
     )
 
 
 def _frame_skip(asked: Config, trial: Trial) -> int:
     if trial.emulator is None:
-        return ATARI_FRAME_SKIP if asked.recipe == "atari" else 1
+        return ATARI_FRAME_SKIP if asked.recipe == "atari" else trial.frame_skip
     skips_already = trial.emulator.frames_per_step > 1 or "frameskip" in asked.env.kwargs
     return 1 if skips_already or trial.vector_count else ATARI_FRAME_SKIP
 

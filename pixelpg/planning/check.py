@@ -3,18 +3,20 @@
 import io
 import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from pixelpg.config.layers import validate
 from pixelpg.envs.batch import SEED_HALF, play_at_random
 from pixelpg.envs.make import EnvLike
 from pixelpg.envs.trial import RandomPlay, input_name, named_inputs
 from pixelpg.errors import log
 from pixelpg.evaluation.reports import Report
+from pixelpg.games.unchanged.survey import survey
 from pixelpg.planning.inherit import Settings, inherit, user_layer
 from pixelpg.planning.networks import starting_policies
 from pixelpg.planning.plan import Plan, make_plan, open_one
@@ -58,11 +60,21 @@ def check(
     preset: str | None = None,
     config: Settings = None,
     out: PathLike = "pixelpg-check.png",
+    keys: str | Iterable[str] | None = None,
+    score: str | None = None,
+    over: str | None = None,
 ) -> Findings:
     """Step an environment briefly, draw the network's input to `out`, and say what `train` would
-    do with the same arguments. A fault in the environment is raised."""
+    do with the same arguments. A fault in the environment is raised. For a script or a page
+    with no `keys` or no `score`, it suggests them instead."""
     picture = checked_file(out, (".png",))
-    plan = make_plan(*inherit(user_layer(preset, config, {"env": env, "algo": algo})))
+    game = {"game.keys": keys, "game.score": score, "game.over": over}
+    user = user_layer(preset, config, {"env": env, "algo": algo} | game)
+    if (asked := validate(user).env).id.is_whole_game and not (
+        asked.game.keys and asked.game.score
+    ):
+        return Findings(**survey(asked))
+    plan = make_plan(*inherit(user))
     played = plan.trial.played
     assert played
     for note in plan.notes:

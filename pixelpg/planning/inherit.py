@@ -154,6 +154,7 @@ def _continuing(run: str, start: State, user: Layer) -> Layer:
     if "id" not in asked.env.model_fields_set:
         try:
             kept["env"] = Trust(run).env(env).model_dump(include=SAME_GAME)
+            kept["game"] = env.game.model_dump(exclude_defaults=True)
         except Untrusted as error:
             raise InputError(f"{error.reason} Name the environment to train on.") from None
     elif env.wrappers and "wrappers" not in asked.env.model_fields_set:

@@ -73,12 +73,14 @@ def _unused_by_run(asked: Config, config: Config, trial: Trial, specs: AgentSpec
 
     if not trial.tried:
         unused = "workers stop_at checkpoint_every keep_checkpoints eval demos"
-        unused += "".join(f" env.{key}" for key, _ in env if key not in ("id", "count"))
+        unused += "".join(f" env.{key}" for key, _ in env if key not in ("id", "count", "game"))
         yield True, f"{unused} learn.life_loss", "your own loop runs the game"
     elif env.id.is_instance or trial.vector_count:
         yield asked.env.count != env.count, "env.count", f"the environment given has {env.count}"
         yield True, "env.backend", "the environment given runs as it is"
     yield env.id.is_instance, "env.kwargs", "the environment given is already made"
+    yield env.id.is_whole_game, "env.kwargs env.from_pixels", "the game runs as it is"
+    yield not env.id.is_whole_game, "game", "the environment is no script or page"
     limit = trial.time_limit
     yield env.max_steps > (limit or env.max_steps), "env.max_steps", f"the game ends at {limit}"
     yield not trial.has_lives, "learn.life_loss", 'info has no "lives"'

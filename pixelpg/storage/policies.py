@@ -36,6 +36,8 @@ class SavedPolicy:
                 )
             teams[name] = {"design": policy.spec.model_dump(), "weights": weights}
         specs, env = self.specs.model_dump(), self.env.model_dump()
+        if self.env.id.is_whole_game:
+            env["game"] = self.env.game.model_dump()
         return {"layout": specs, "env": env, "step": self.step, "teams": teams}
 
     @classmethod

@@ -156,7 +156,8 @@ def _code_claim(name: str) -> Claim:
 
 
 def _env_claim(env: EnvSettings) -> Claim:
-    return Claim("env", (env.id, *env.wrapper_refs), [env.kwargs, env.wrappers])
+    expressions = [env.game.score, env.game.over] if env.game.score or env.game.over else []
+    return Claim("env", (env.id, *env.wrapper_refs), [env.kwargs, env.wrappers, *expressions])
 
 
 def _start_claim(config: Config) -> Claim:
@@ -182,14 +183,18 @@ def _check_reachable(role: str, ref: CodeRef, argument: str = "") -> CodeRef:
 def _refuse_code(saved: EnvSettings, named: bool) -> None:
     """Naming the environment again accepts its arguments too, so the refusal shows them."""
     reasons = []
-    if saved.id.is_code and not named:
+    if saved.id.is_code and not (named or saved.id.is_whole_game):
         reasons.append(f"environment is Python code, {saved.id!r}, which wasn't imported")
+    if saved.id.is_whole_game and not named:
+        reasons.append(f"environment is a game's own code, {saved.id!r}, which wasn't run")
+    if expressions := [each for each in (saved.game.score, saved.game.over) if each]:
+        reasons.append(f"game.score and game.over are code: {expressions!r:.1000}")
     if (risky := dict(filter(_may_name_files, saved.kwargs.items()))) and not named:
         reasons.append(f"env.kwargs may name files or code: {risky!r:.1000}")
     if saved.wrappers:
         reasons.append(f"env.wrappers are Python code: {list(saved.wrappers)!r:.1000}")
     if reasons:
-        enough = None if saved.wrappers else str(saved.id)
+        enough = None if saved.wrappers or expressions else str(saved.id)
         raise Untrusted(f"this run's {', and its '.join(reasons)}.", enough)
 
 
@@ -236,7 +241,7 @@ def _marks(folder: RunFolder) -> set[bytes]:
 
 
 def _mark(key: bytes, claim: Claim) -> bytes:
-    sources = [_source(name.rpartition(":")[0]) for name in claim.references]
+    sources = [_source(CodeRef(name).location) for name in claim.references]
     text = json.dumps([*claim, sources], sort_keys=True, default=str)
     return hmac.new(key, text.encode(), "sha256").hexdigest().encode()
 
@@ -244,7 +249,7 @@ def _mark(key: bytes, claim: Claim) -> bytes:
 def _source(location: str) -> tuple[str, str] | None:
     """The file that importing this would run, and its checksum."""
     with contextlib.suppress(OSError, ValueError, ImportError, RuntimeError):
-        name = location if location.endswith(".py") else _module_file(location)
+        name = location if CodeRef(location).is_whole_game else _module_file(location)
         if name and (path := Path(name).expanduser().resolve()).is_file():
             with path.open("rb") as file:
                 return str(path), hashlib.file_digest(file, "sha256").hexdigest()

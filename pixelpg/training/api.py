@@ -40,6 +40,9 @@ def train(
     demos: PathLike | None = None,
     on_update: OnUpdate = None,
     seeds: Iterable[int] | str | None = None,
+    keys: str | Iterable[str] | None = None,
+    score: str | None = None,
+    over: str | None = None,
 ) -> Any:
     """Train an agent, write a run folder and return its `Run`, or with `seeds` a list of them.
 
@@ -49,10 +52,12 @@ def train(
     `start_from` is a run or policy file whose weights, network and preprocessing this one takes.
     `on_update` is called after each update, and stops the run by returning true.
     `demos` is a dataset to imitate first. With `steps=0` that is all.
+    `keys`, `score` and `over` are for an `env` that is a pygame script or a web page.
     On Ctrl-C the run is saved, and then KeyboardInterrupt is raised.
     """
     flags = {"env": env, "algo": algo, "steps": steps, "stop_at": stop_at, "seed": seed}
     flags |= {"device": device, "workers": workers, "checkpoint_every": checkpoint_every}
+    flags |= {"game.keys": keys, "game.score": score, "game.over": over}
     flags["demos.path"] = None if demos is None else str(Path(demos))
     settings, starts = inherit(user_layer(preset, config, flags), start_from)
     hook = None if on_update is None else Hook(on_update)

@@ -41,6 +41,7 @@ OTHER_VALUES = {
     **{"dqn.replay_ratio": 1, "dqn.warmup": 40, "dqn.epsilon": 0.5, "dqn.target_every": 1},
     **{"dqn.n_step": 1, "dqn.loss": "mse", "neighbours.graph": {"a": ["b"]}},
     **{"neighbours.discount": 0.5, "gpu.precision": "bf16", "demos.weight": 0.1},
+    **{"game.keys": "left", "game.score": "score", "game.over": "over", "game.start": "space"},
 }
 SMALL = {"steps": 48, "device": "cpu", "env.count": 2, "learn.rollout_steps": 8, "model.width": 8}
 SCENES = {

@@ -43,6 +43,8 @@ def choose_backend(
         )
     if trial.one_per_process:
         return "process"
+    if settings.id.is_whole_game:  # its work is done elsewhere, so its step would pass for a wait
+        return "pool" if several and cores > 1 else "serial"
     waits = trial.step_cpu_seconds < WAITING_SHARE * trial.step_seconds
     if several and (cores > 1 or waits) and trial.step_seconds > SLOW_STEP_SECONDS:
         try:
@@ -57,7 +59,7 @@ def choose_backend(
 
 def shares_a_process(settings: EnvSettings, trial: Trial) -> bool:
     """Whether several copies can live in this one."""
-    if trial.one_per_process or trial.emulator:
+    if trial.one_per_process or trial.emulator or settings.id.is_whole_game:
         return not trial.one_per_process
     if obstacle := try_two_copies(settings, trial.specs).obstacle:
         log.warning(f"each environment needs a process, as {obstacle.rstrip('.')}. {ONE_COPY}")

@@ -88,6 +88,8 @@ class ProcessBackend(Backend):
 
     def _can_share(self) -> bool:
         """It is tried in a child, where a crash does no harm."""
+        if self.settings.id.is_whole_game:  # each copy has a process or a tab of its own
+            return True
         host = next(iter(self._hosts))
         with contextlib.suppress(PixelpgError):
             request = {host: (self.settings, self.reader.specs)}

@@ -1,0 +1,1 @@
+"""A pygame script or a web page, unchanged, as an environment."""
