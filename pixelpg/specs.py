@@ -31,6 +31,7 @@ class Picture(Spec):
     size: tuple[int, int]
     grey: bool
     stack: int
+    categories: int = 0  # of a board whose cells are choices, from `low` up. Each gets a plane.
 
     @property
     def source_size(self) -> tuple[int, ...]:
@@ -38,7 +39,7 @@ class Picture(Spec):
 
     @property
     def source_channels(self) -> int:
-        return math.prod(self.source_shape) // math.prod(self.source_size)
+        return (self.categories or 1) * math.prod(self.source_shape) // math.prod(self.source_size)
 
     @property
     def channels(self) -> int:
@@ -52,7 +53,8 @@ class Picture(Spec):
     @property
     def dtype(self) -> np.dtype:
         """Frames run from 0 to 255 either way; those deeper than a byte keep their fractions."""
-        return np.dtype(np.uint8 if np.dtype(self.source_dtype).itemsize == 1 else np.float32)
+        whole = self.categories or np.dtype(self.source_dtype).itemsize == 1
+        return np.dtype(np.uint8 if whole else np.float32)
 
 
 class Vector(Spec):
@@ -173,6 +175,6 @@ class AgentSpecs(Spec):
             small_grid = (
                 spec.size == spec.source_size and spec.source_channels > MAX_RESIZED_CHANNELS
             )
-            if spec.crop or not small_grid:
-                frames["size"] = spec.size[0]
+            if (spec.crop or not small_grid) and not spec.categories:
+                frames["size"] = spec.size[0] if spec.size[0] == spec.size[1] else 0
         return frames

@@ -107,7 +107,7 @@ class Ppo(parts.Learner):
             "policy_loss": policy_loss,
             "value_loss": value_loss,
             "entropy": entropy,
-            "approx_kl": approximate_kl(log_ratio),
+            "approx_kl": batch.as_played(approximate_kl(log_ratio)),
             "clip_fraction": ((ratio - 1).abs() > self.clip.tensor).float(),
         }
 

@@ -89,8 +89,8 @@ class EnvSettings(Section):
 
 
 class FrameSettings(Section):
-    size: Annotated[Count, Field(le=1024)] = 84
-    """Side of the square to which pictures are resized."""
+    size: Annotated[Whole, Field(le=1024)] = 84
+    """Side of the square to which pictures are resized; 0 keeps their own shape."""
     crop: Crop = ()
     """`[top, bottom, left, right]`: the pixel rows and columns kept before the resize."""
     grey: bool = False

@@ -35,7 +35,8 @@ from pixelpg.specs import SOLO, AgentSpecs, Input
 
 FIRST_STEPS = 5
 MOST_STEPS, MOST_EPISODES = 1000, 100
-PATIENT_STEPS = 2000  # while no episode has ended
+PATIENT_STEPS = 2000  # of an episode that is under way when there has been enough play
+AT_LIMIT = 1 / 8  # of the episodes. Where quick deaths end them, the longest are rare.
 
 
 @dataclass
@@ -43,6 +44,7 @@ class RandomPlay:
     steps: int = 0
     seconds: float = 0.0
     episodes: list[Episode] = field(default_factory=list)
+    unfinished: bool = False  # an episode was given up, so those that ended are the short ones
     rewards: Counter[float] = field(default_factory=Counter)
     changed: dict[str, bool] = field(default_factory=dict)  # whether each input ever did, by name
     moved: bool = False  # a picture changed within an episode
@@ -51,12 +53,20 @@ class RandomPlay:
     )
 
     @property
-    def score(self) -> float | None:
-        return fmean(episode.score for episode in self.episodes) if self.episodes else None
+    def scores(self) -> list[float]:
+        """None, rather than a sample that leaves the long episodes out."""
+        return [] if self.unfinished else [episode.score for episode in self.episodes]
 
     @property
-    def longest(self) -> int:
-        return max((episode.length for episode in self.episodes), default=self.steps)
+    def score(self) -> float | None:
+        return fmean(self.scores) if self.scores else None
+
+    @property
+    def length_limit(self) -> int | None:
+        """The longest episode's length, if so many end there that the game seems to stop them."""
+        lengths = [episode.length for episode in self.episodes if not self.unfinished]
+        limited = lengths and lengths.count(max(lengths)) > AT_LIMIT * len(lengths)
+        return max(lengths) if limited else None
 
     @property
     def stacked(self) -> bool:
@@ -260,10 +270,11 @@ def _random_play(envs: EnvBatch) -> RandomPlay:
     before = next(timesteps)
     first = named_inputs(before, envs.specs)
     played.changed = dict.fromkeys(first, False)
+    counted = np.ones(envs.count, bool)
     with progress("Steps of random play", None) as advance:
         for step, timestep in enumerate(timesteps, 1):
             played.steps += timestep.steps
-            played.episodes += timestep.episodes
+            played.episodes += [episode for episode in timestep.episodes if counted[episode.env]]
             for name, rows in timestep.teams.items():
                 played.watch(before.teams[name], rows)
             if not all(played.changed.values()):
@@ -271,9 +282,11 @@ def _random_play(envs: EnvBatch) -> RandomPlay:
                     played.changed[name] |= not np.array_equal(first[name], values)
             before = timestep
             advance()
-            most = MOST_STEPS if played.episodes else PATIENT_STEPS
-            if step >= most or len(played.episodes) >= MOST_EPISODES:
-                break
+            if step >= MOST_STEPS or len(played.episodes) >= MOST_EPISODES:
+                counted &= envs.live.any(1) & (envs.lengths > 0)  # those under way are played out
+                if not counted.any() or envs.lengths[counted].max() >= PATIENT_STEPS:
+                    break
+    played.unfinished = bool(counted.any())
     played.seconds = time.perf_counter() - start
     return played
 

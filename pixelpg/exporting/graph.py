@@ -153,6 +153,8 @@ class PicturePreparer(nn.Module):
         spec, (top, bottom, left, right) = self.spec, self._crop
         axis = spec.height_axis + 1
         x = source.float().movedim((axis, axis + 1), (-2, -1))[..., top:bottom, left:right]
+        if spec.categories:
+            return 255 * (x[..., None] == spec.low + torch.arange(spec.categories)).float()
         x = x.reshape(-1, spec.source_channels, bottom - top, right - left)
         if (spec.low, spec.high) != (0, 255):
             x = (x - spec.low) * (255 / (spec.high - spec.low))

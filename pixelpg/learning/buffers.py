@@ -18,6 +18,7 @@ from pixelpg.nets.policy import Acted, Inputs, Policy, settle_precision
 from pixelpg.nets.views import draw_tints
 from pixelpg.specs import Picture, Team
 
+UNALTERED = 1 / 8  # of the pictures of a batch that is shifted or tinted
 PAD_TO = 32  # few distinct shapes, so that kernels and graphs are reused
 
 
@@ -70,6 +71,18 @@ class Batch(NamedTuple):
             if isinstance(spec, Picture)
         )
         return self._replace(inputs=self.inputs._replace(tints=tints))
+
+    def partly_unaltered(self, runtime: Runtime) -> "Batch":
+        """Undo the shifts and tints of a few columns, on which a learner can measure its policy."""
+        plain = runtime.streams["unaltered"].random((1, self.live.shape[1])) < UNALTERED
+        weights, inputs = runtime.upload(plain / np.float32(UNALTERED)), self.inputs
+        shifts = tuple(x * (weights == 0)[..., None] for x in inputs.shifts)
+        tints = tuple(x * (weights == 0)[..., None, None] for x in inputs.tints)
+        return self._replace(inputs=inputs._replace(shifts=shifts, tints=tints, plain=(weights,)))
+
+    def as_played(self, values: Tensor) -> Tensor:
+        """Weigh a value for each row, so that its mean is that over unaltered pictures alone."""
+        return values * self.inputs.plain[0] if self.inputs.plain else values
 
     def take(self, index: Tensor) -> "Batch":
         """The given columns. An index of -1 is padding, which has no weight."""

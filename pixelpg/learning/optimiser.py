@@ -185,6 +185,8 @@ class Optimiser:
             batch = batch.shifted(self._shift, self._runtime)
         if self._jitter:
             batch = batch.tinted(self._jitter, self._team, self._runtime)
+        if self._shift or self._jitter:
+            batch = batch.partly_unaltered(self._runtime)
         for chunk in batch.chunks(self._settings.chunk):
             self._accumulate(chunk)
         for add_gradient in self.extra_losses:

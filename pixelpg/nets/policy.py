@@ -52,6 +52,7 @@ class Inputs(NamedTuple):
     carry: Tensor
     shifts: tuple[Tensor, ...] = ()  # `[1, B, 2]` for each picture: pixels down and across
     tints: tuple[Tensor, ...] = ()  # `[1, B, 2, C]` for each picture: contrast and brightness
+    plain: tuple[Tensor, ...] = ()  # beside those, `[1, B]`: the weights of `Batch.as_played`
 
 
 class Output(NamedTuple):

@@ -46,7 +46,9 @@ class Locator(nn.Module):
 
     def centre(self, shown: Tensor, pictures: Tensor, shifts: Tensor | int = 0) -> Tensor:
         """Roll `shown`, which is made from `pictures`, so that the player is in the middle."""
-        return shift_pictures(shown, (self(pictures) + 0.5).floor() + shifts, self.follows)
+        # A random shift would only blur where things are beside the player, and slow learning.
+        shifts = (self(pictures) + 0.5).floor() + shifts * (1 - self.follows)
+        return shift_pictures(shown, shifts, self.follows)
 
 
 def convolve(pictures: Tensor, filters: Tensor) -> Tensor:

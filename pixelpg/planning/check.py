@@ -91,7 +91,7 @@ def check(
         reasons=plan.recipe.reasons,
         centred=plan.config.model.centre,
         random_score=played.score,
-        random_episodes=len(played.episodes),
+        random_episodes=len(played.scores),
         steps_per_second=played.steps / played.seconds,
         picture=str(picture),
         warnings=[*plan.notes, *doubts],

@@ -68,7 +68,9 @@ def _unused_by_run(asked: Config, config: Config, trial: Trial, specs: AgentSpec
     yield not pictures, "frames.size frames.crop frames.grey frames.range", "there is no picture"
     yield all(len(s.source_shape) < 2 for s in inputs), "frames.layout", "there is no picture"
     yield all(s.source_channels == 1 for s in pictures), "frames.grey", "the picture is grey"
-    resized = any(spec.size == (config.frames.size,) * 2 for spec in pictures)
+    resized = not config.frames.size or any(
+        spec.size == (config.frames.size,) * 2 for spec in pictures
+    )
     yield not resized, "frames.size", "a small grid of many planes keeps its size"
 
     if not trial.tried:

@@ -126,7 +126,7 @@ def _look_for_player(config: Config, trial: Trial, specs: AgentSpecs) -> Player:
 
 
 def _baseline(trial: Trial) -> Baseline | None:
-    scores = [episode.score for episode in trial.played.episodes] if trial.played else []
+    scores = trial.played.scores if trial.played else []
     return Baseline(fmean(scores), pstdev(scores), len(scores)) if scores else None
 
 

@@ -34,6 +34,8 @@ def choose_recipe(asked: Config, trial: Trial) -> Recipe:
         _fit_size(recipe, pictures)
     if name == "motion":
         _fit_motion(recipe, trial)
+    if any(len(team.actor_inputs) > 1 for team in trial.specs.teams.values()) and pictures:
+        recipe.additions.append("several_inputs")
     if asked.demos.path:
         recipe.additions.append("demos")
     return recipe
@@ -65,7 +67,7 @@ def describe_recipe(config: Config, recipe: Recipe, specs: AgentSpecs) -> str:
 
 def describe_random_play(played: RandomPlay) -> str:
     if played.score is None:
-        return f"unknown, as no episode ended in {played.steps:,} steps"
+        return f"unknown, as an episode was still going on after {played.steps:,} steps"
     count = len(played.episodes)
     return f"{played.score:.4g}, over {count:,} episode{'s' * (count > 1)}"
 
@@ -77,18 +79,19 @@ def _kind(trial: Trial) -> tuple[str, str]:
     if trial.emulator:
         return "atari", "an Atari emulator runs the game"
     if played is None:
-        return "pixels", "the game can't be tried beforehand"
-    if played.longest <= FEW_STEPS and played.episodes:
-        return "pixels", f"no episode lasted over {played.longest} steps"
+        return "motion", "the game can't be tried beforehand, and it may move"
+    if (limit := played.length_limit) and limit <= FEW_STEPS:
+        return "pixels", f"no episode lasted over {limit} steps"
     if not played.moved:
-        return "pixels", "the picture never changed within an episode"
+        return "motion", "the picture never changed within an episode, but it may in later play"
     return "motion", "the picture changes from step to step"
 
 
 def _fit_size(recipe: Recipe, pictures: list[Picture]) -> None:
     side = max(max(_seen_sides(spec)) for spec in pictures)
-    if side <= GRID_SIDE:
-        recipe.measured["frames.size"] = side
+    if side <= GRID_SIDE or all(spec.categories for spec in pictures):
+        square = all(len(set(_seen_sides(spec))) == 1 for spec in pictures)
+        recipe.measured["frames.size"] = side if square else 0
         if recipe.name == "motion":
             recipe.additions.append("small_grid")
         recipe.reasons.append("it is a small grid, which needs no enlarging")

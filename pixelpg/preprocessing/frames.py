@@ -79,6 +79,8 @@ def _picture(spec: Picture, source: np.ndarray) -> np.ndarray:
     if spec.crop:
         top, bottom, left, right = spec.crop
         picture = picture[top:bottom, left:right]
+    if spec.categories:
+        return np.uint8(255) * (picture[..., None] == spec.low + np.arange(spec.categories))
     picture = _to_byte_range(spec, picture.reshape(*picture.shape[:2], -1))
     if spec.grey and picture.shape[2] == 3:
         picture = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)[..., None]

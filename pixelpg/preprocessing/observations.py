@@ -30,6 +30,14 @@ def describe_inputs(
             leaf = spaces.Box(0, 1, leaf.shape, np.int8)
         if isinstance(leaf, spaces.Box) and leaf.low.size:
             inputs.append(_describe_box(path, leaf, frames, samples, notes))
+        elif (
+            isinstance(leaf, spaces.MultiDiscrete) and frames.layout == "hw" and leaf.nvec.ndim == 2
+        ):
+            low, high = int(leaf.start.min()), int((leaf.start + leaf.nvec).max()) - 1
+            as_it_is = frames.model_copy(update={"size": 0, "grey": False, "range": (low, high)})
+            board = _describe_box(path, spaces.Box(low, high, leaf.shape), as_it_is, (), notes)
+            cells = {"categories": high - low + 1, "source_dtype": np.dtype(leaf.dtype).name}
+            inputs.append(board.model_copy(update=cells))
         elif isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
             sizes = leaf.n if isinstance(leaf, spaces.Discrete) else leaf.nvec
             inputs.append(
@@ -104,15 +112,14 @@ def _describe_box(
             "Make the environment's picture smaller."
         )
     height, width = shape[axis : axis + 2]
-    if frames.crop:
-        _, bottom, _, right = frames.crop
-        if bottom > height or right > width:
-            raise InputError(
-                f"frames.crop {list(frames.crop)} reaches outside {name}, which is {height} high "
-                f"and {width} wide. Give [top, bottom, left, right] inside the picture."
-            )
+    top, bottom, left, right = frames.crop or (0, height, 0, width)
+    if bottom > height or right > width:
+        raise InputError(
+            f"frames.crop {list(frames.crop)} reaches outside {name}, which is {height} high "
+            f"and {width} wide. Give [top, bottom, left, right] inside the picture."
+        )
     channels = math.prod(shape) // (height * width)
-    size = (frames.size, frames.size)
+    size = (frames.size or bottom - top, frames.size or right - left)
     if channels > MAX_RESIZED_CHANNELS and max(height, width) < frames.size and not frames.crop:
         size = (height, width)
     if frames.grey and channels not in (1, 3):

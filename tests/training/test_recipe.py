@@ -12,6 +12,8 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 from torch import nn
 
 import pixelpg
+from pixelpg.exporting.graph import PicturePreparer
+from pixelpg.preprocessing.frames import prepare
 from pixelpg.specs import SOLO
 from pixelpg.storage.policies import load_policy
 from pixelpg.storage.runs import RunFolder
@@ -40,6 +42,7 @@ def test_slingshot_keeps_its_one_frame():
     ("shape", "shown"),
     [
         ((8, 8, 3), (8, 8, 6)),
+        ((6, 8), (6, 8, 2)),
         ((24, 30), (52, 52, 2)),
         ((56, 56), (60, 60, 2)),
         ((90, 120), (68, 68, 2)),
@@ -53,6 +56,123 @@ def test_a_moving_game_gets_two_frames_of_a_size_that_suits_it(shape, shown):
 
 def test_a_stack_of_the_games_own_is_not_stacked_again():
     assert seen(plan_of(lambda: FrameStackObservation(Drift((8, 8, 3)), 3))) == (8, 8, 9)
+
+
+class Title(Drift):
+    """It stands still for longer than any trial."""
+
+    def _draw(self):
+        return super()._draw() * np.uint8(self._time > 5000)
+
+
+class Fragile(Drift):
+    """After the first step, seven actions of eight end the game."""
+
+    action_space = gym.spaces.Discrete(8)
+
+    def step(self, action):
+        picture, reward, _, truncated, info = super().step(action)
+        return picture, reward, self._time > 1 and not reward, truncated, info
+
+
+@pytest.mark.parametrize("game", [Title, Fragile])
+def test_a_trial_that_is_unsure_shows_motion(game):
+    assert seen(plan_of(game)) == (8, 8, 2)
+
+
+def test_a_game_that_cannot_be_tried_shows_motion(tmp_path):
+    pixelpg.OnlineAgent(Drift().observation_space, Drift.action_space).save(tmp_path / "run")
+    assert load_policy(tmp_path / "run").specs.pictures[0].stack == 2
+
+
+class Uneven(Drift):
+    """Its episodes last 5 steps and `long` steps in turn, and each step costs 1."""
+
+    def __init__(self, long):
+        super().__init__()
+        self._lengths = itertools.cycle([5, long])
+
+    def reset(self, **arguments):
+        self._length = next(self._lengths)
+        return super().reset(**arguments)
+
+    def judge(self, action):
+        return -1.0
+
+
+def test_random_plays_score_counts_the_long_episodes_or_is_unknown(monkeypatch):
+    monkeypatch.setattr("pixelpg.envs.trial.MOST_STEPS", 20)
+    monkeypatch.setattr("pixelpg.envs.trial.PATIENT_STEPS", 60)
+    for resets in (0, 1):  # whichever kind comes first
+
+        def game(long, resets=resets):
+            env = Uneven(long)
+            for _ in range(resets):
+                env.reset()
+            return env
+
+        assert plan_of(partial(game, 45)).baseline.score <= -25
+        assert plan_of(partial(game, 100)).baseline is None
+
+
+class Errand(gym.Env):
+    """The vector says which of two lamps to name the side of."""
+
+    observation_space = gym.spaces.Dict(
+        camera=gym.spaces.Box(0, 255, (6, 6), np.uint8), wanted=gym.spaces.Discrete(2)
+    )
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        side, wanted = self.np_random.integers(2, size=2)
+        camera = np.zeros((6, 6), np.uint8)
+        camera[1, 5 * side], camera[4, 5 - 5 * side] = 255, 255
+        self._answer, self._seen = side ^ wanted, {"camera": camera, "wanted": wanted}
+        return self._seen, {}
+
+    def step(self, action):
+        return self._seen, float(action == self._answer), True, False, {}
+
+
+def test_a_goal_can_change_what_a_picture_means(tmp_path):
+    assert pixelpg.train(Errand, steps=8000, config=QUICK, out=tmp_path).score > 0.85
+
+
+class Board(Drift):
+    def __init__(self):
+        super().__init__()
+        self.observation_space = gym.spaces.MultiDiscrete(np.full((20, 10), 3))
+
+    def _draw(self):
+        return np.eye(20, 10, dtype=np.int64) * 2
+
+
+def test_a_board_of_choices_has_a_plane_for_each_kind_of_cell():
+    (spec,) = plan_of(Board, {"frames.layout": "hw"}).specs.pictures
+    planes = prepare(spec, Board().reset()[0])
+    assert spec.shape == (20, 10, 6) and planes[3, 3:5].tolist() == [[0, 0, 255], [255, 0, 0]]
+    assert (
+        PicturePreparer(spec)(torch.tensor(Board().reset()[0])[None])[0].numpy() == planes
+    ).all()
+
+
+def test_a_board_keeps_its_shape_in_a_run_that_starts_from_it(tmp_path):
+    first = pixelpg.train(partial(Drift, (6, 8)), steps=1, config=QUICK, out=tmp_path / "a")
+    policy = first.path / "policy.safetensors"
+    assert seen(plan_of(partial(Drift, (6, 8)), {"teams.agent.load": policy})) == (6, 8, 2)
+
+
+@pytest.mark.parametrize("change", [{"model.shift": 2}, {"model.jitter": 0.5}])
+def test_the_kl_measures_the_policys_change_and_not_the_pictures(change):
+    rig = Rig(
+        Drift,
+        settings=change
+        | {"model.normalize_inputs": False, "optim.lr": 0.01, "ppo.epochs": 4, "env.count": 16},
+    )
+    assert max(line["approx_kl"] for line in rig.train(4)) > 1e-4
+    rig.learner.optimiser.lr.move_to = lambda _: rig.learner.optimiser.lr.tensor.zero_().item()
+    assert rig.train(1)[0]["approx_kl"] < 1e-8
 
 
 def any_channels(shape):

@@ -1,4 +1,4 @@
-"""Train the nine games of games.py with no flag but --steps, and score the saved policies.
+"""Train the ten games of games.py with no flag but --steps, and score the saved policies.
 
     python tools/benchmarks/any_game.py [GAME...] [--seeds 1000 1001 1002] [--steps N]
 
@@ -31,7 +31,8 @@ GAMES = {
     "slingshot": Game(60_000, 0.26, 0.95, 500),
     "cart_pole": Game(200_000, 24, 400, 20),
     "flappy_bird": Game(300_000, -7.9, 40, 20),
-    "dodge": Game(300_000, 2.9, 25, 100),
+    "dodge": Game(100_000, 2.9, 25, 50),
+    "treasure": Game(100_000, 0.0, 12, 30),
     "pendulum": Game(150_000, -1160, -250, 20),
     "car_racing": Game(200_000, -33, 600, 10),
     "mini_breakout": Game(1_000_000, 0.4, 20, 100),

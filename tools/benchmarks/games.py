@@ -1,4 +1,4 @@
-"""Nine games that differ in what they ask of a learner, each seen through pictures alone.
+"""Ten games that differ in what they ask of a learner, each seen through pictures alone.
 
 pip install "gymnasium[classic-control,box2d]" minatar minigrid vizdoom flappy-bird-gymnasium
 """
@@ -50,6 +50,46 @@ def health_gathering() -> gym.Env:
 
 def dodge() -> gym.Env:
     return TimeLimit(Dodge(), 500)
+
+
+def treasure() -> gym.Env:
+    return TimeLimit(Treasure(), 250)
+
+
+class Treasure(gym.Env):
+    """A hero walks among two coins, which pay 1, and two traps, which cost 1. Each turns up
+    somewhere else once it is touched."""
+
+    metadata: ClassVar = {"render_modes": ["rgb_array"], "render_fps": 15}
+    render_mode = "rgb_array"
+    observation_space = gym.spaces.Box(0, 255, (160, 160, 3), np.uint8)
+    action_space = gym.spaces.Discrete(4)
+    BOUNDS, SPRITE, PACE = (8, 152), 10, 7
+    HEADINGS = np.array([[-1, 0], [1, 0], [0, -1], [0, 1]])
+    WORTHS = (1, 1, -1, -1)
+    COLOURS: ClassVar = {1: (250, 210, 40), -1: (170, 60, 220), 0: (90, 200, 250)}
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple:
+        super().reset(seed=seed)
+        self.hero, self.places = self._anywhere(), [self._anywhere() for _ in self.WORTHS]
+        return self.render(), {}
+
+    def step(self, action: int) -> tuple:
+        self.hero, reward = (self.hero + self.PACE * self.HEADINGS[action]).clip(*self.BOUNDS), 0.0
+        for index, worth in enumerate(self.WORTHS):
+            if abs(self.places[index] - self.hero).max() < self.SPRITE:
+                self.places[index], reward = self._anywhere(), reward + worth
+        return self.render(), reward, False, False, {}
+
+    def render(self) -> np.ndarray:
+        picture = np.full(self.observation_space.shape, 35, np.uint8)
+        for place, worth in [*zip(self.places, self.WORTHS, strict=True), (self.hero, 0)]:
+            top, left = place.astype(int) - self.SPRITE // 2
+            picture[top : top + self.SPRITE, left : left + self.SPRITE] = self.COLOURS[worth]
+        return picture
+
+    def _anywhere(self) -> np.ndarray:
+        return self.np_random.uniform(*self.BOUNDS, 2)
 
 
 class Dodge(gym.Env):

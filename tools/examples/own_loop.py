@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     env, screen = game(), gym.spaces.Box(0, 255, (480, 840, 3), np.uint8)
-    config = {"frames.crop": [40, 450, 0, 840], "steps": arguments.steps}
+    config = {"frames.crop": [40, 450, 0, 840], "recipe": "pixels", "steps": arguments.steps}
     learner = pixelpg.OnlineAgent(screen, env.action_space, seed=arguments.seed, config=config)
     with tempfile.TemporaryDirectory() as folder:
         print(f"before: {score(learner, Path(folder))}", flush=True)
