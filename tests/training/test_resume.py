@@ -48,7 +48,7 @@ def test_a_run_that_crashed_between_checkpoints_ends_like_one_left_alone(
 
 
 def test_the_quick_fault_run_loses_nothing(capsys):
-    assert fault_run.main(["--kills", "8", "--steps", "120"]) == 0
+    assert fault_run.main(["--kills", "8", "--steps", "120", "--only", "train"]) == 0
     printed = capsys.readouterr().out
     assert printed.count("identical after 2 kills") == 4
     assert all(algo in printed for algo in ("ppo", "dqn", "a2c", "reinforce"))

@@ -1,13 +1,16 @@
-"""Kill training at random moments, resume it, and compare the end with a run that was left alone.
+"""Kill training and `collect` at random moments, and compare with those that were left alone.
 
-    python tools/checks/fault_run.py [--kills 50] [--steps 400] [--seed 0]
+    python tools/checks/fault_run.py [--kills 50] [--steps 400] [--seed 0] [--only train|collect]
 
-It exits with 1 if a run is lost, or ends with other weights, state or log. It needs Linux or macOS.
+It exits with 1 if a run is lost, or resumes to other weights, state or log, or if a dataset lacks
+an episode that had been finished. It needs Linux or macOS, and the `minari` extra.
 """
 
 import argparse
 import multiprocessing
+import os
 import random
+import signal
 import sys
 import tempfile
 import time
@@ -17,6 +20,8 @@ from pathlib import Path
 import numpy as np
 
 import pixelpg
+from pixelpg.datasets.logger import FORMATS, Logger
+from pixelpg.datasets.sources import find_dataset
 from pixelpg.storage.archive import load_archive
 from pixelpg.storage.runs import BEST, CONFIG, POLICY, RunFolder
 
@@ -47,7 +52,7 @@ SCENARIOS = {
     "ppo, continuous, memory": ("ppo", "Pendulum-v1", MEMORY),
     "a2c, pictures, averaging": ("a2c", CHASE, AVERAGED),
 }
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS, LOGGED = 300, 20
 
 # Each attempt is a fork of one process that has loaded torch, which saves seconds on every one.
 FORKS = multiprocessing.get_context("forkserver")
@@ -135,14 +140,71 @@ def torment(scenario: str, kills: int, steps: int, rng: random.Random, scratch: 
     return tally
 
 
+def log(run: Path, out: Path, format: str, finished) -> None:
+    """Count each episode once it is written."""
+    finish = Logger.finish
+
+    def counted(*arguments) -> None:
+        finish(*arguments)
+        finished.value += 1
+
+    Logger.finish = counted
+    pixelpg.collect(run, out, episodes=LOGGED, seed=0, format=format, trust=True)
+
+
+def episodes_in(out: Path) -> list[bytes]:
+    found = []
+    for source in find_dataset(out).episodes:
+        with source.opened() as arrays:
+            found.append(b"".join(arrays.array(name).tobytes() for name in sorted(arrays.names)))
+    return found
+
+
+def torment_logging(format: str, kills: int, rng: random.Random, scratch: Path) -> Counter:
+    """By turns with a kill and with Ctrl-C, from the time that the dataset's folder appears."""
+    config = COMMON | {"checkpoint_every": 1000}
+    run = pixelpg.train(CHASE, steps=24, config=config, out=scratch / "run", progress=False).path
+    tally, whole, seconds = Counter(), [], PATIENCE_SECONDS
+    while tally["kills"] < kills:
+        out, finished = scratch / f"logs-{tally['runs']}", FORKS.RawValue("i")
+        process = FORKS.Process(target=quietly, args=(log, run, out, format, finished))
+        process.start()
+        while process.is_alive() and not out.exists():
+            time.sleep(0.001)
+        started = time.monotonic()
+        process.join(rng.uniform(0, seconds) if whole else seconds)
+        if process.is_alive():
+            os.kill(process.pid, (signal.SIGKILL, signal.SIGINT)[tally["kills"] % 2])
+        process.join()
+        if not whole:  # the first is left alone
+            seconds, whole = time.monotonic() - started, episodes_in(out)
+        found = episodes_in(out) if finished.value else []
+        if len(whole) != LOGGED or len(found) < finished.value or found != whole[: len(found)]:
+            raise Failure(f"{finished.value} episodes were finished, and {out} differs")
+        tally.update(runs=1, kills=process.exitcode != 0)
+        tally["inside a save"] += any(out.rglob("*.partial"))
+    return tally
+
+
+def quietly(function, *arguments) -> None:
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    try:
+        function(*arguments)
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
 def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--kills", type=int, default=50, help="shared out among the scenarios")
+    parser.add_argument(
+        "--kills", type=int, default=50, help="of training in all, and of each format"
+    )
     parser.add_argument("--steps", type=int, default=400, help="the length of each run")
     parser.add_argument("--seed", type=int, default=0, help="picks the runs' seeds and the moments")
+    parser.add_argument("--only", choices=["train", "collect"])
     options = parser.parse_args(arguments)
     rng, total, failed = random.Random(options.seed), Counter(), 0
-    scenarios = list(SCENARIOS)[: max(1, options.kills // 2)]
+    scenarios = [] if options.only == "collect" else list(SCENARIOS)[: max(1, options.kills // 2)]
     warm_up = FORKS.Process()  # so that loading torch isn't timed as part of the first run
     warm_up.start()
     warm_up.join()
@@ -157,10 +219,24 @@ def main(arguments: list[str] | None = None) -> int:
             else:
                 total += tally
                 print(f"{scenario:26} identical after {tally['kills']} kills", flush=True)
-    print(
-        f"{total['kills']} kills, {total['after progress']} after a new checkpoint and "
-        f"{total['inside a save']} inside a save; {failed} of {len(scenarios)} scenarios failed"
-    )
+    if scenarios:
+        print(
+            f"{total['kills']} kills, {total['after progress']} after a new checkpoint and "
+            f"{total['inside a save']} inside a save; {failed} of {len(scenarios)} scenarios failed"
+        )
+    for format in () if options.only == "train" else FORMATS:
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                tally = torment_logging(format, options.kills, rng, Path(scratch))
+            except (Failure, pixelpg.PixelpgError) as error:
+                failed += 1
+                print(f"collect, {format:17} FAILED: {error}", flush=True)
+            else:
+                print(
+                    f"collect, {format:17} no episode lost in {tally['kills']} kills, which left "
+                    f"{tally['inside a save']} saves half done",
+                    flush=True,
+                )
     return int(failed > 0)
 
 
