@@ -15,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 from pixelpg.config.settings import EnvSettings
 from pixelpg.datasets.npz import KEY, array_name, checked_size
 from pixelpg.datasets.origin import Origin
+from pixelpg.envs.identity import chosen
 from pixelpg.envs.make import make_single
 from pixelpg.errors import InputError, PixelpgError, RunError, log, require
 from pixelpg.preprocessing.actions import describe_actions
@@ -200,7 +201,7 @@ class MinariWriter:
         } | dict.fromkeys(("total_episodes", "total_steps", "dataset_size"), 0)
         if env.id.importable:
             name = re.sub(r"[^\w/.-]", "-", env.id.name)
-            shared = env.for_sharing().model_dump(exclude_defaults=True)
+            shared = chosen(env.for_sharing())
             self._metadata["env_spec"] = EnvSpec(
                 name, f"{__name__}:recover", kwargs=shared
             ).to_json()

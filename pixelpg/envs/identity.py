@@ -49,9 +49,15 @@ def identify(env: EnvSettings) -> Game:
     return declared(env)._replace(code=_digest(_describe(makers, set())))
 
 
+def chosen(env: EnvSettings) -> dict[str, Any]:
+    """The settings that aren't the defaults, with a script's or a page's keys and score."""
+    game = {"game": env.game.model_dump()} if env.id.is_whole_game else {}
+    return env.model_dump(exclude_defaults=True) | game
+
+
 def declared(env: EnvSettings) -> Game:
     """As much as the settings alone tell."""
-    values = env.model_dump(exclude={*_INCIDENTAL, "max_steps"}, exclude_defaults=True)
+    values = {key: x for key, x in chosen(env).items() if key not in {*_INCIDENTAL, "max_steps"}}
     values["wrappers"] = [
         (each if isinstance(each, dict) else {}) | {"id": ref.name.partition("@")[0]}
         for each, ref in zip(env.wrappers, env.wrapper_refs, strict=True)
@@ -76,8 +82,8 @@ def _digest(described: Any) -> str:
 def _maker(ref: CodeRef) -> Any:
     if ref.target is not None:
         return ref.target
-    if Path(ref).suffix and Path(ref).expanduser().is_file():
-        return Path(ref).expanduser().read_bytes()
+    if ref.is_whole_game:
+        return ref.for_sharing() if ref.is_url else Path(ref).expanduser().read_bytes()
     found = getattr(ref.import_module(), ref.name, None) if ref.is_code else None
     if found is None and (spec := gym.registry.get(ref.name)):
         entry = spec.entry_point

@@ -18,7 +18,16 @@ MIN_EFFECTIVE_EPISODES = 20
 MEAN_WEIGHT_RANGE = 0.67, 1.5
 MAX_UNCOVERED = 0.01
 MIN_FITTED_EPISODES, MIN_FEATURES, MIN_LIKENESS, MAX_SELDOM = 10, 8, 0.05, 0.1
-FIX = "Log more episodes, or log a policy more like this one."
+TRACE_POWER = 0.3  # of an action's likeness, in place of a ratio of probabilities
+# A fit's errors lean towards the logger's score, so its interval reaches as far again from that. It
+# also has room for the features' errors, and for a logger that acted on more than the policy sees.
+# These are in deviations of the logged scores, and were set with tools/benchmarks/estimates.py.
+FIT_ERROR, HIDDEN_SKILL, LEAST_SHIFT = 0.5, 0.6, 0.3
+LEAST_SKILL, MOST_IMITATION, WIDEST = 0.4, 0.4, 1.25
+FIX = (
+    "Collect episodes of this policy itself, or of weak and strong players together, with their "
+    "`probabilities`."
+)
 CHUNK = 128
 
 
@@ -40,6 +49,9 @@ class Estimator:
         self._continuous = logs.team.actions.dimensions > 0
         self._components: np.ndarray | None = None
         self._logger: np.ndarray | None = None  # its chance of each option, as fitted
+        choices, options = logs.team.actions.mask_shape
+        chosen, self._values = np.hsplit(logs.actions.flat(logs.steps.action), [choices])
+        self._taken = chosen[..., None] == np.arange(options)
         if greedy and self._continuous:
             raise InputError(
                 "no logged action matches a greedy continuous one, so it has no estimate. "
@@ -125,13 +137,27 @@ class Estimator:
         """Add fitted Q evaluation's estimate, and return the reasons to doubt it."""
         logs = self._logs
         assert self._components is not None
+        # Retrace (Munos et al. 2016), where the logger's probabilities are known.
+        unknown, played = (
+            np.isnan(logs.steps.logged),
+            judged.likeliest if self._greedy else judged.sampling,
+        )
+        ratios = np.exp((played - logs.steps.logged).clip(max=0))
+        kept = np.where(unknown, judged.likeness**TRACE_POWER, ratios)
         steps = fitted_q.Transitions(
-            self._components, judged.contrasts, judged.likeness, logs.steps.reward, logs.lengths
+            self._components, judged.contrasts, kept, logs.steps.reward, logs.lengths
         )
         with progress("Fitting", 2 * math.ceil(len(logs) / fitted_q.CHUNK)) as advance:
-            found = fitted_q.estimate(steps, advance)
-        report["estimates"]["fqe"] = _entry(found)
-        doubts, worst, best = [], logs.returns.min(), logs.returns.max()
+            found = fitted_q.fit(steps, advance)
+        spread, shift = logs.returns.std(), found.value - logs.returns.mean()
+        down = (FIT_ERROR + HIDDEN_SKILL * unknown.mean()) * spread + max(-shift, 0)
+        up = FIT_ERROR * spread + max(shift, 0)
+        low, high = (
+            found.value - math.hypot(found.reach, down),
+            found.value + math.hypot(found.reach, up),
+        )
+        report["estimates"]["fqe"] = _entry(importance.Estimate(found.value, (low, high)))
+        doubts = []
         if len(logs.lengths) < MIN_FITTED_EPISODES:
             doubts.append(f"there are under {MIN_FITTED_EPISODES} episodes to fit Q to")
         if fitted_q.affordable_features(steps) < MIN_FEATURES:
@@ -142,19 +168,31 @@ class Estimator:
             )
         elif judged.likeness.mean() < MIN_LIKENESS:
             doubts.append("the logger almost never acts as this policy would")
-        slack = best - worst + 0.1 * max(abs(best), abs(worst))
-        if not worst - slack <= found.ci95[0] <= found.ci95[1] <= best + slack:
-            doubts.append("the fit reaches far outside the logged scores")
+        # A fit that can't see what actions do gives the logger's score for any policy at all.
+        if abs(shift) <= max(found.reach, LEAST_SHIFT * spread) and found.skill < LEAST_SKILL:
+            doubts.append(
+                "the fit tells neither this policy from the logger, nor good play from bad"
+            )
+        elif unknown.any() and self._imitation(judged) > MOST_IMITATION:
+            doubts.append(
+                "this policy imitates the logger, and where they differ the logs don't show "
+                "whether the logger acted by chance or knew better"
+            )
+        if not high - low <= WIDEST * np.ptp(logs.returns):
+            doubts.append("the interval is wider than the range of the logged scores")
         return doubts
+
+    def _imitation(self, judged: Judged) -> float:
+        """The share of the variance of the logged actions that the policy predicts."""
+        done = np.hstack([self._taken.reshape(len(self._taken), -1), self._values])
+        missed = (judged.contrasts[:, : done.shape[1]] ** 2).mean(0).sum()
+        return float(1 - missed / max(done.var(0).sum(), 1e-9))
 
     def _seldom_logged(self, judged: Judged) -> float:
         assert self._components is not None
-        logs, (choices, options) = self._logs, self._logs.team.actions.mask_shape
-        chosen, values = np.hsplit(logs.actions.flat(logs.steps.action), [choices])
-        discrete, moments = np.hsplit(judged.contrasts, [choices * options])
-        shares = []
-        if choices:
-            taken = chosen[..., None] == np.arange(options)
+        taken, values, shares = self._taken, self._values, []
+        discrete, moments = np.hsplit(judged.contrasts, [taken[0].size])
+        if taken.size:
             if self._logger is None:
                 self._logger = fitted_q.logger_chances(self._components, taken)
             policy = taken - discrete.reshape(taken.shape)
@@ -175,7 +213,7 @@ def _warnings(weighing: list[str], fitting: list[str]) -> list[str]:
     if not fitting:
         return [f"read `fqe`, as importance sampling fails here: {'; '.join(weighing)}."]
     return [
-        "these logs can't support an estimate, so don't rely on it or its interval: "
+        "these logs can't support an estimate, so they can't tell this policy's score: "
         f"{'; '.join(weighing + fitting)}. {FIX}"
     ]
 

@@ -13,14 +13,14 @@ import numpy as np
 from pixelpg.config.layers import Layer, expand, flatten, merge, read_file, validate
 from pixelpg.config.settings import EnvSettings
 from pixelpg.datasets.logs import Logs
-from pixelpg.envs.identity import Game, declared, identify
+from pixelpg.envs.identity import Game, chosen, declared, identify
 from pixelpg.envs.make import EnvLike
 from pixelpg.errors import InputError, PixelpgError, flag, log
 from pixelpg.evaluation.episodes import Evaluator, check_episodes
 from pixelpg.evaluation.estimate import Estimator
 from pixelpg.evaluation.groups import Runs, find_runs, reference_for
 from pixelpg.evaluation.pictures import Change, changing, perturbations
-from pixelpg.evaluation.reports import Report
+from pixelpg.evaluation.reports import Report, supported
 from pixelpg.evaluation.tables import SUFFIXES, write_table
 from pixelpg.maths.statistics import interquartile_mean, interval
 from pixelpg.progress import progress
@@ -74,7 +74,9 @@ def evaluate(
         saved = load_policy(path, trust)
         policies = _checkpoints(path, trust) if all_checkpoints else iter([(str(path), saved)])
         if dataset is not None:
-            return _estimate(path, saved, policies, changes, dataset, episodes, greedy)
+            return _estimate(
+                path, saved, policies, changes, dataset, episodes, greedy, all_checkpoints
+            )
         evaluator = Evaluator(
             saved, _changed(Trust(path, trust).env(saved.env, env), changes), max_steps
         )
@@ -113,25 +115,24 @@ def _game_settings(config: Settings) -> Layer:
         read_file(Path(config)) if isinstance(config, str | os.PathLike) else expand(config or {})
     )
     given = validate(layer).given()
-    for path in (path for path in flatten(given) if path[0] != "env"):
+    for path in (path for path in flatten(given) if path[0] not in ("env", "game")):
         raise InputError(
             f"{'.'.join(path)} can't change once a policy is trained. Only the game's settings "
             "can, such as env.kwargs.level=2."
         )
-    return given.get("env", {})
+    return given.pop("env", {}) | given
 
 
 def _changed(env: EnvSettings, changes: Layer) -> EnvSettings:
-    return EnvSettings.model_validate(merge(env.model_dump(), changes))
+    return EnvSettings.model_validate(merge(chosen(env), changes))
 
 
 def _row(report: Report) -> dict[str, Any]:
     """An estimate that the logs don't support leaves its cells empty."""
-    shown = report.get("recommended", True)
-    figures = dict(zip(("mean", "low", "high"), (report.mean, *report.ci95), strict=True))
+    mean, ci95 = supported(report)
     return (
         {"game": report.env, "step": report.step, "episodes": report.protocol["episodes"]}
-        | {name: value if shown else None for name, value in figures.items()}
+        | dict(zip(("mean", "low", "high"), (mean, *(ci95 or (None, None))), strict=True))
         | {key: report[key] for key in ("median", "iqm", "truncated") if key in report}
         | report.get("perturbed", {})
         | {"game_id": "-".join(str(part) for part in report.protocol["game"].values())}
@@ -195,7 +196,7 @@ def _score(
 
 
 def _record(env: EnvSettings, game: Game) -> dict[str, Any]:
-    shown = env.for_sharing().model_dump_json(include={"id", "kwargs", "wrappers", "frame_skip"})
+    shown = json.dumps(chosen(env.for_sharing()))
     return {"env": json.loads(shown), "game": game._asdict(), "versions": versions()}
 
 
@@ -207,6 +208,7 @@ def _estimate(
     dataset: PathLike,
     most: int | None,
     greedy: bool,
+    ranked: bool,
 ) -> list[Report]:
     env, game = _changed(saved.env, changes), Provenance.of(RunFolder.around(run)).game
     if changes or not game.code:
@@ -219,7 +221,7 @@ def _estimate(
             for path, each in policies
         ]
     weighed = all(each.recommended == "weighted_pdis" for each in reports)
-    for each in reports:  # all by one estimator, or their ranks would be the estimators'
+    for each in reports if ranked else ():  # all by one estimator, or it would decide their ranks
         found = each.estimates["weighted_pdis" if weighed else "fqe"]
         each.update(mean=found["value"], ci95=found["ci95"])
     return reports

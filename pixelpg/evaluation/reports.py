@@ -39,10 +39,7 @@ class Report(dict[str, Any]):
 
 def describe_evaluation(report: Report) -> str:
     if "runs" in report:
-        rows = [
-            [each["path"], each["env"], *_figure(each["mean"], each["ci95"]), _remark(each)]
-            for each in report["runs"]
-        ]
+        rows = [[each["path"], each["env"], *_figure(*supported(each))] for each in report["runs"]]
         return f"Mean scores\n{_table(rows)}"
     text = _describe_estimates(report) if "estimates" in report else _describe_episodes(report)
     if "checkpoints" not in report:
@@ -52,6 +49,14 @@ def describe_evaluation(report: Report) -> str:
         for each in report["checkpoints"]
     ]
     return f"Checkpoints\n{_table(rows)}\nThe best is {printable(report['path'])}\n{text}"
+
+
+def supported(report: Report) -> tuple[float | None, Sequence[float] | None]:
+    """The mean score and its interval, unless they come from logs that can't tell them."""
+    if "estimates" not in report:
+        return report["mean"], report["ci95"]
+    found = report["estimates"].get(report["recommended"], {})
+    return found.get("value"), found.get("ci95")
 
 
 def _remark(checkpoint: Report) -> str:
@@ -88,7 +93,7 @@ def _describe_estimates(report: Report) -> str:
         [
             label,
             *_figure(each["value"], each["ci95"]),
-            "read this" * (name == report["recommended"]),
+            {name: "read this", None: "the logs don't support it"}.get(report["recommended"], ""),
         ]
         for name, label in _ESTIMATORS.items()
         if (each := report["estimates"].get(name))
@@ -159,7 +164,9 @@ def describe_predictions(predictions: Sequence[Mapping[str, Any]]) -> str:
     return _table(rows, indent="")
 
 
-def _figure(value: float, ci95: Sequence[float] | None) -> list[str]:
+def _figure(value: float | None, ci95: Sequence[float] | None) -> list[str]:
+    if value is None:
+        return ["the logs can't tell"]
     if ci95 is None:
         return [number(value), "no interval"]
     return [number(value), f"95% interval {number(ci95[0])} to {number(ci95[1])}"]

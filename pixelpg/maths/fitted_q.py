@@ -13,15 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, optimize, special, stats
 
-from pixelpg.maths.importance import Estimate
-
 VALUE_FEATURES, ADVANTAGE_FEATURES, MOST_ADVANTAGE_WEIGHTS = 256, 32, 1024
 STEPS_FOR_EACH_WEIGHT = 30
 KNOTS = 6
-# A trace carries later errors back to a step for as long as the logger acts like the policy. Short
-# ones lose an action's effect in the features' errors, and long ones are noisy.
-TRACE_POWER = 0.3
-RIDGE = 1e-5
+RIDGE = 1e-5  # more would act as a discount
+FOLDS = 10
 CHUNK = 2048
 SELDOM = 0.1  # an action is logged under this share of the times that the policy would take it
 PRIOR = 1e-2  # weak, so that a sharp rule stays sharp
@@ -33,9 +29,17 @@ class Transitions(NamedTuple):
 
     components: np.ndarray  # [N, features], from `principal_components`
     contrasts: np.ndarray  # [N, K]: what was done, less what the policy does on average
-    likeness: np.ndarray  # [N]: the action's probability, as a share of the likeliest one's
+    # [N]: how much of a trace outlasts each step. A trace carries later errors back to a step for
+    # as long as the logger acts like the policy, and keeps an action's effect from being lost.
+    kept: np.ndarray
     reward: np.ndarray
     lengths: np.ndarray
+
+
+class Fit(NamedTuple):
+    value: float
+    reach: float  # of a 95% interval for the luck of the episodes alone
+    skill: float  # the correlation of unseen episodes' scores with what it makes of their actions
 
 
 def principal_components(features: np.ndarray) -> np.ndarray:
@@ -53,34 +57,36 @@ def affordable_features(steps: Transitions) -> int:
     return min(ADVANTAGE_FEATURES, weights // max(1, steps.contrasts.shape[1]))
 
 
-def estimate(steps: Transitions, advance: Callable[[], None]) -> Estimate:
-    """The interval allows for the luck of the episodes and, by the gap to a fit with no traces,
-    for some of the features' bias. `advance` is called twice for each `CHUNK` steps."""
+def fit(steps: Transitions, advance: Callable[[], None]) -> Fit:
+    """Fit once to all episodes, and once more without each fold of them, which is the jackknife.
+    `advance` is called twice for each `CHUNK` steps."""
     problem, count = _Problem(steps), len(steps.lengths)
-    traced, plain = (np.eye(problem.width) * RIDGE * len(steps.reward) for _ in range(2))
-    traced_reward, plain_reward = np.zeros((2, problem.width))
-    for rows, features, differences, traces in problem.chunks(advance):
-        traced += traces.T @ differences
-        plain += features.T @ differences
-        traced_reward += steps.reward[rows] @ traces
-        plain_reward += steps.reward[rows] @ features
-    first = np.zeros((count, problem.width))
-    first[:, : problem.value_width] = problem.value_features(problem.starts)
-    factors = linalg.lu_factor(traced)
-    weights, leverage = (
-        linalg.lu_solve(factors, traced_reward),
-        linalg.lu_solve(factors, first.mean(0), trans=1),
+    folds, split = min(FOLDS, count), problem.value_width
+    fold = np.arange(count) % folds
+    moves, paid = np.zeros((folds, problem.width, problem.width)), np.zeros((folds, problem.width))
+    for rows, differences, traces in problem.chunks(advance):
+        own = fold[problem.episode[rows]]
+        for each in np.unique(own):
+            moves[each] += traces[own == each].T @ differences[own == each]
+            paid[each] += steps.reward[rows[own == each]] @ traces[own == each]
+    whole = moves.sum(0) + np.eye(problem.width) * RIDGE * len(steps.reward)
+    first = problem.value_features(problem.starts)
+    value = first.mean(0) @ np.linalg.solve(whole, paid.sum(0))[:split]
+    weights = np.array(
+        [np.linalg.solve(whole - moves[k], paid.sum(0) - paid[k]) for k in range(folds)]
     )
-    value = float(first.mean(0) @ weights)
-    gap = abs(value - float(first.mean(0) @ np.linalg.solve(plain, plain_reward)))
+    values = [first[(fold != k) | (folds == 1)].mean(0) @ weights[k, :split] for k in range(folds)]
+    reach = stats.t.ppf(0.975, max(folds - 1, 1)) * np.std(values) * (folds - 1) ** 0.5
 
-    influence = (first @ weights - value) / count
-    for rows, _, differences, traces in problem.chunks(advance):
-        errors = steps.reward[rows] - differences @ weights
-        np.add.at(influence, problem.episode[rows], (traces @ leverage) * errors)
-    others = max(count - 1, 1)
-    reach = float(stats.t.ppf(0.975, others) * np.sqrt(influence @ influence * count / others))
-    return Estimate(value, (value - reach - gap, value + reach + gap))
+    advantages = np.zeros(count)  # of each episode's actions, by the fit that didn't see it
+    for rows, differences, _ in problem.chunks(advance):
+        episode = problem.episode[rows]
+        np.add.at(advantages, episode, (differences * weights[fold[episode]])[:, split:].sum(1))
+    returns = np.add.reduceat(steps.reward, problem.starts)
+    covariance = np.mean((advantages - advantages.mean()) * returns)
+    return Fit(
+        float(value), float(reach), covariance / (advantages.std() * returns.std() or np.inf)
+    )
 
 
 class _Problem:
@@ -91,7 +97,7 @@ class _Problem:
         self._last = np.diff(self.episode, append=-1) != 0
         tallies = np.ones(count), steps.reward.clip(min=0), -steps.reward.clip(max=0)
         self._clocks = [self._share_so_far(each) for each in tallies]
-        self._kept = np.where(np.roll(self._last, 1), 0, steps.likeness**TRACE_POWER)
+        self._kept = np.where(np.roll(self._last, 1), 0, steps.kept)
         self._advantage_width = 1 + min(affordable_features(steps), steps.components.shape[1])
         self.value_width = self.value_features(self.starts[:1]).shape[1]
         self.width = self.value_width + steps.contrasts.shape[1] * self._advantage_width
@@ -102,7 +108,7 @@ class _Problem:
         return np.hstack(parts)
 
     def chunks(self, advance: Callable[[], None]) -> Iterator[tuple[np.ndarray, ...]]:
-        """Rows, their features of Q, those less the next step's of V, and their traces."""
+        """Rows, their features of Q less the next step's of V, and their traces."""
         trace, count = np.zeros(self.width), len(self.episode)
         for start in range(0, count, CHUNK):
             rows = np.arange(start, min(start + CHUNK, count))
@@ -114,7 +120,7 @@ class _Problem:
             traces = np.empty_like(features)
             for index, kept in enumerate(self._kept[rows]):
                 trace = traces[index] = features[index] + kept * trace
-            yield rows, features, np.hstack([values - later, advantages]), traces
+            yield rows, np.hstack([values - later, advantages]), traces
             advance()
 
     def _share_so_far(self, amounts: np.ndarray) -> np.ndarray:

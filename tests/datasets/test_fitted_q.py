@@ -67,7 +67,9 @@ def test_logs_of_random_play_score_and_rank_a_runs_checkpoints(walker, tmp_path,
     found = pixelpg.evaluate(walker, all_checkpoints=True, dataset=logs)
     true, estimated = ([each["mean"] for each in report.checkpoints] for report in (truth, found))
     assert max(true) > 2 * found.logged_mean
-    assert estimated == pytest.approx(true, abs=0.2 * np.ptp(true))
+    assert estimated == pytest.approx(true, abs=0.25 * np.ptp(true))
+    for each, score in zip(found.checkpoints, true, strict=True):
+        assert each["ci95"][0] < score < each["ci95"][1]
     assert found.recommended == "fqe" and found.checkpoints[0]["mean"] == min(estimated)
     code, out, _ = cli("eval", walker.path, "--dataset", logs, "--all-checkpoints")
     assert code == 0 and "The best is" in out and "read this" in out
@@ -93,3 +95,44 @@ def test_a_player_that_uses_every_action_but_never_varies_recommends_nothing(wal
     logs = log(Ledge, tmp_path / "logs", lambda _, x: np.digitize(-x, [-0.05, 0.05]), 40)
     report = pixelpg.evaluate(walker, dataset=logs)
     assert report.recommended is None and "seldom or never logged" in report.warnings[0]
+
+
+class Secret(gym.Env):
+    """Naming a hidden coin pays. The observation is a hint that is right four times in five."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return self.toss(), {}
+
+    def step(self, action):
+        self.steps, reward = self.steps + 1, float(action == self.x)
+        return self.toss(), reward, self.steps == 10, False, {}
+
+    def toss(self):
+        self.x = int(self.np_random.integers(2))
+        return np.float32([self.x ^ (self.np_random.random() < 0.2)])
+
+
+def test_logs_of_a_player_that_knew_more_give_a_clone_an_honest_interval_or_none(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("pixelpg.training.imitation.LEAST_STEPS", 40)
+    monkeypatch.setattr("pixelpg.training.imitation.MOST_PASSES", 1)
+    logs = log(Secret, tmp_path / "logs", lambda rng, x: x ^ (rng.random() < 0.05), 60)
+    options = {"config": {"optim.lr": 0.01}, "out": tmp_path / "run", "progress": False}
+    clone = pixelpg.train(Secret, demos=logs, steps=0, **options)
+    report = pixelpg.evaluate(clone, dataset=logs)
+    truth = pixelpg.evaluate(clone, episodes=100).mean
+    assert truth < 7.5 < 9 < report.estimates["fqe"]["value"]
+    assert report.recommended is None and "Collect episodes of this policy" in report.warnings[0]
+
+    slips = iter(np.linspace(0, 1, 100).repeat(10))
+    mixed = log(
+        Secret, tmp_path / "mixed", lambda rng, x: x ^ (rng.random() < next(slips) / 2), 100
+    )
+    report = pixelpg.evaluate(clone, dataset=mixed)
+    low, high = report.estimates[report.recommended]["ci95"]
+    assert low < truth < high < low + 6 and report.estimates["fqe"]["value"] > truth + 0.5

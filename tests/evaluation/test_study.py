@@ -161,7 +161,7 @@ def test_logs_of_another_variant_support_no_estimate(study, tmp_path):
     assert report.recommended is None and "other env.kwargs" in report.warnings[0]
     assert rows_of(tmp_path / "t.csv")[0]["mean"] == ""
     report = pixelpg.evaluate(one, dataset=logs, config={"env.kwargs.pay": 2})
-    assert report.recommended and report.mean == pytest.approx(8, abs=0.1)
+    assert report.estimates[report.recommended]["value"] == pytest.approx(8, abs=0.1)
     cut = pixelpg.collect(two, tmp_path / "cut", episodes=25, max_steps=2)
     assert pixelpg.evaluate(two, dataset=cut).recommended is None
 
@@ -177,3 +177,12 @@ def test_logs_of_another_variant_support_no_estimate(study, tmp_path):
 def test_a_users_text_stays_text(tmp_path, suffix, line):
     write_table(tmp_path / f"t{suffix}", [{"name": "=[a]|\\b_%<\n", "score": -1.5}], {"seed": 1})
     assert line in (tmp_path / f"t{suffix}").read_text().splitlines()
+
+
+def test_a_script_is_its_text_and_the_way_that_it_is_scored(tmp_path):
+    def of(text, score):
+        (tmp_path / "game.py").write_text(text)
+        return identify(EnvSettings(id=str(tmp_path / "game.py"), game={"score": score}))
+
+    assert of("a = 1", "a") == of("a = 1", "a") not in (of("a = 2", "a"), of("a = 1", "-a"))
+    assert identify(EnvSettings(id="http://127.0.0.1/game")).code
