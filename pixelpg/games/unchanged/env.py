@@ -33,7 +33,7 @@ VARIABLES = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYTHONHASH
 VARIABLES |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "SDL_NO_SIGNAL_HANDLERS": "1"}
 STEPS_A_SECOND = 15  # of the game's time, as on Atari
 HANG_SECONDS, HANG_SHARE = 20, 1 / 6  # of `env.timeout`, which is for a whole step
-TRIED_STEPS, TRIED_FRAMES = 60, 4
+TRIED_STEPS, TRIED_FRAMES = 40, 6
 WAITS_TO_BEGIN = (1,) * 4 + (8,) * 40  # in frames
 PAUSE_FRAMES, TAP_FRAMES, WAIT_FRAMES = 10, 2, 60
 USUAL_OPENINGS = (), ("space",), ("return",), ("click",)
@@ -46,6 +46,7 @@ class Opening(NamedTuple):
     taps: Sequence[str]
     shape: tuple[int, ...]
     fps: float
+    idle: list[tuple[int, float]]  # what follows if no key is pressed
 
 
 class Host:
@@ -75,7 +76,8 @@ class UnchangedGame(gym.Env[np.ndarray, np.int64]):
     The observation is the screen, halved until it is small, and `render` gives all of it.
     """
 
-    def __init__(self, settings: EnvSettings, film: bool = False) -> None:
+    def __init__(self, settings: EnvSettings, film: bool = False, is_guess: bool = False) -> None:
+        """With `is_guess`, keys that the game never reads are no error."""
         self._settings, self._game, self._name = settings, settings.game, str(settings.id)
         self._actions = [(), *(read_keys(action, "game.keys") for action in self._game.keys)]
         self.is_page = settings.id.is_url or not self._name.endswith(".py")
@@ -88,8 +90,14 @@ class UnchangedGame(gym.Env[np.ndarray, np.int64]):
         try:
             self._restart(0)
             source, _ = self.describe()
-            known = location, self._game.model_dump_json(), source
-            self.opening = _openings[known] = _openings.get(known) or self._find_opening(source)
+            known, named = (
+                (location, self._game.model_dump_json(), source),
+                keys_in(source, self.is_page),
+            )
+            self.opening = _openings.get(known) or self._find_opening(named)
+            if not (is_guess or known in _openings):
+                self._check_keys(named)
+                _openings[known] = self.opening
         except BaseException:
             self.close()
             raise
@@ -214,10 +222,9 @@ class UnchangedGame(gym.Env[np.ndarray, np.int64]):
         always = f"game.over is {self._game.over!r}, and that is true from the start"
         return self._report.problem or always * self._report.over
 
-    def _find_opening(self, source: str) -> Opening:
+    def _find_opening(self, named: list[str]) -> Opening:
         """A game is in play if its keys change the picture. A title screen may be still, so the
         first opening after which the picture also moves by itself is the best."""
-        named = keys_in(source, self.is_page)
         others = [(key,) for key in named if (key,) not in USUAL_OPENINGS]
         found: dict[bool, Opening] = {}  # by whether the keys work
         problems: list[tuple[dict[str, Any], str]] = []
@@ -231,7 +238,7 @@ class UnchangedGame(gym.Env[np.ndarray, np.int64]):
             shape, idle = self._report.picture.shape, list(self._trace([()]))
             works = self._changes(taps, idle, self._actions[1:])
             frames = np.diff([seconds for _, seconds in idle[:-1]]) / TRIED_FRAMES
-            opening = Opening(taps, shape, round(1 / median(frames.tolist() or [1 / 60]), 2))
+            opening = Opening(taps, shape, round(1 / median(frames.tolist() or [1 / 60]), 2), idle)
             found.setdefault(works, opening)
             if works and len({checksum for checksum, _ in idle}) > 2:
                 found[True] = opening
@@ -239,9 +246,7 @@ class UnchangedGame(gym.Env[np.ndarray, np.int64]):
         if not found:
             variables, problem = max(problems, key=lambda each: len(each[0]))
             raise InputError(f"{problem}.{_near_names(problem, variables)}")
-        self.opening = found.get(True) or found[False]
-        self._check_keys(named)
-        return self.opening
+        return found.get(True) or found[False]
 
     def _trace(self, actions: Sequence[Sequence[str]]) -> Iterator[tuple[int, float]]:
         """Checksums of the pictures, and their times, while each action is held in turn."""
@@ -258,8 +263,7 @@ class UnchangedGame(gym.Env[np.ndarray, np.int64]):
 
     def responds_to(self, key: str) -> bool:
         """Whether it changes the first seconds of play."""
-        self._begin(0, self.opening.taps)
-        return self._changes(self.opening.taps, list(self._trace([()])), [(key,)])
+        return self._changes(self.opening.taps, self.opening.idle, [(key,)])
 
     def _check_keys(self, named: list[str]) -> None:
         """A key that the source doesn't name may still be read, so it is tried."""

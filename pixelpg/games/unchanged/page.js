@@ -101,15 +101,19 @@
   around(HTMLCanvasElement.prototype, "getContext", (inner, [kind, options]) =>
     inner(kind, { ...options, preserveDrawingBuffer: true, willReadFrequently: true }));
 
-  // Expressions see the globals, and the variables around each call that starts a timer or a frame.
-  const scopes = new Map();
+  // Expressions see the globals, and the variables around each place that calls `see`.
+  const scopes = new Map([[0, real.eval]]), worked = new Map();
   const value = (code) => {
+    // `this.lives <= 0` has a value wherever `this` has one, so the properties must be there too.
+    const needed = (code.match(/\bthis\.[\w$]+/g) ?? []).map((path) => `${path} !== undefined`);
+    const guarded = `${["true", ...needed].join(" && ")} ? (${code}) : undefined`;
     let failure, isUndefined = false;
-    for (const scope of [...scopes.values(), real.eval]) {
+    for (const place of [worked.get(code), ...scopes.keys()]) {
       try {
-        const found = scope(`(${code})`);
-        // An element's id is a global too, and `this` may be the window.
-        if (found !== undefined && !(found instanceof Element)) return found;
+        if (place === undefined) continue;
+        const found = scopes.get(place)(guarded);
+        // An element's id is a global too, and `this` may be anything.
+        if (found !== undefined && !(found instanceof Element)) return worked.set(code, place), found;
         isUndefined = true;
       } catch (error) {
         if (!failure || failure instanceof ReferenceError) failure = error;
@@ -244,14 +248,15 @@
   };
 
   // The largest canvas, with those that lie over or under it. Without one, a screenshot is taken.
-  const film = document.createElement("canvas");
+  const films = [0, 1].map(() => document.createElement("canvas"));
   const photograph = (isSmall) => {
     const all = canvases(), main = largest(all);
     if (!main) return null;
     let { width, height } = main.box;
     while (isSmall && Math.min(width, height) >= 2 * setup.leastSide)
       [width, height] = [width / 2, height / 2];
-    [film.width, film.height] = [Math.max(1, width), Math.max(1, height)];
+    const film = films[+isSmall], size = [width, height].map((side) => Math.max(1, side | 0));
+    if (film.width !== size[0] || film.height !== size[1]) [film.width, film.height] = size;
     const pen = film.getContext("2d"), scale = width / main.box.width;
     const behind = [];
     for (let each = main.canvas; each; each = each.parentElement)
@@ -270,7 +275,7 @@
     if (["number", "boolean", "string"].includes(typeof item)) {
       if (typeof item !== "number" || isFinite(item)) found[name] = item;
     } else if (Array.isArray(item)) found[`${name}.length`] = item.length;
-    else if (depth && String(Object.prototype.toString.call(item)) === "[object Object]")
+    else if (depth && Object.prototype.toString.call(item) === "[object Object]")
       for (const key of Object.keys(item).slice(0, 200).filter((key) => /^[a-z$]\w*$/i.test(key)))
         walk(found, `${name}.${key}`, item[key], depth - 1);
   };
@@ -303,11 +308,13 @@
     },
     describe(names) {
       const found = {};
-      for (const name of names) {
-        try {
-          walk(found, name, value(name), 2);
-        } catch {} // it isn't in reach
-      }
+      for (const [place, scope] of scopes)
+        for (const name of place ? ["this", ...names] : names) {
+          if (place && name !== "this" && scopes.size > 50) break;
+          try {
+            walk(found, name, scope(name), name === "this" ? 1 : 2);
+          } catch {} // it isn't in reach
+        }
       for (const { id, textContent, childElementCount } of document.querySelectorAll("[id]")) {
         const digits = /^[\w-]+$/.test(id) && !childElementCount && textContent.match(/-?\d+/);
         const code = `+document.getElementById("${id}").textContent.match(/-?\\d+/)`;

@@ -2,6 +2,8 @@
 
 import base64
 import contextlib
+import functools
+import itertools
 import json
 import mimetypes
 import os
@@ -28,10 +30,17 @@ FLAGS = "--disable-gpu", "--disable-quic", "--disable-background-networking", "-
 LOCAL, UNRESOLVED = "http://game.localhost", "--host-resolver-rules=MAP game.localhost ~NOTFOUND"
 SHIM = Path(__file__).with_name("page.js").read_text("utf-8")
 LIBRARY_BYTES = 300_000  # a script of this size names every key, so it tells nothing
-# A call that starts a timer or a frame, and no definition of a function with such a name.
-LOOP_CALL = re.compile(
-    rb"(?<!function )\b(?:requestAnim\w*Frame|setInterval|setTimeout)\s*\((?![^()]*\)\s*\{)"
-)
+LIBRARY_NAMES = re.compile(r"(jquery|phaser|p5|pixi|three|bootstrap)\b.*\.js$", re.I)
+# Where the game's loop is: a call that starts a timer or a frame, or the start of a function that
+# an engine calls. What is put there adds no argument, and its `eval` sees the variables around it.
+PEEPHOLES = {
+    rb"(?<!function )\b(?:requestAnim\w*Frame|setInterval|setTimeout)\s*\((?![^()]*\)\s*\{)": (
+        b"...self.__pixelpg?.see(%d,$=>eval($))??[],"
+    ),
+    rb"(?<![.\w])(?:update|draw)(?:\s*:\s*function)?\s*\([\w\s,]*\)\s*\{": (
+        b"self.__pixelpg?.see(%d,$=>eval($));"
+    ),
+}
 DECLARED = re.compile(
     r"(?:\b(?:var|let|const)\s+|\bwindow\.|[,;{\n]\s*)([A-Za-z_$][\w$]*)\s*(?:=[^=>]|[,;])"
 )
@@ -82,6 +91,7 @@ class Page:
         self._session = self._context.new_cdp_session(self._page)
         self._session.send("Page.enable")
         self._shim: dict[str, Any] | None = None
+        self._places = itertools.count(1)
         self._sources: dict[str, str] = {}
         self._responses: dict[str, dict[str, Any]] = {}  # so that a server is asked only once
 
@@ -106,7 +116,7 @@ class Page:
 
     def describe(self) -> tuple[str, dict[str, Any]]:
         source = self._source()
-        return source, self._call("describe", sorted({"this", *DECLARED.findall(source)}))
+        return source, self._call("describe", sorted({*DECLARED.findall(source)}))
 
     def close(self) -> None:
         self._context.close()
@@ -176,15 +186,18 @@ class Page:
             response = {"body": fetched.body(), "status": fetched.status}
             response["headers"] = headers
             response["content_type"] = fetched.headers.get("content-type")
-        is_own = urlsplit(request.url).netloc == urlsplit(self._url).netloc
+        _, site, name, *_ = urlsplit(request.url)
+        is_own = site == urlsplit(self._url).netloc and not LIBRARY_NAMES.match(Path(name).name)
         body = response["body"]
         if request.resource_type in ("document", "script") and is_own and len(body) < LIBRARY_BYTES:
             self._sources[request.url] = body.decode(errors="replace")
-            # The spread adds no argument. Its `eval` reaches variables that are no globals.
-            place = len(self._sources) * LIBRARY_BYTES
-            see = b"%b...self.__pixelpg?.see(%d,$=>eval($))??[],"
-            response["body"] = LOOP_CALL.sub(lambda m: see % (m[0], place + m.start()), body)
+            for pattern, code in PEEPHOLES.items():
+                opened = functools.partial(self._with_peephole, code)
+                response["body"] = re.sub(pattern, opened, response["body"])
         return response
+
+    def _with_peephole(self, code: bytes, found: re.Match[bytes]) -> bytes:
+        return found[0] + code % next(self._places)
 
     def _local_file(self, request: Request) -> Path:
         """As from a file, a page may show any picture or run any script, and read only its own."""

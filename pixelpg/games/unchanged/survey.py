@@ -14,13 +14,13 @@ from pixelpg.errors import command_line
 from pixelpg.games.unchanged.env import UnchangedGame
 from pixelpg.games.unchanged.keys import keys_in
 
-STEPS, FRAMES, SHOWN = 200, 8, 5
+STEPS, FRAMES, SHOWN = 120, 12, 5
 MOVES = ("left", "right", "up", "down"), ("a", "d", "w", "s")
 BUTTONS = "space", "z", "x", "ctrl", "shift"
 MENU_KEYS = "escape", "return", "p", "q", "r", "m"
 SCORES = "score", "points?|pts|punt[oa]s?|pontos", "coins?|kills?|passed|eaten|caught|hits|lines"
 GROWING = r"snake|body|tail|segments"
-NO_SCORE = r"high|best|\bhi\b|max|last|prev|top|font|text\b|pos|size|timer|colou?r|\b[xy]\b|per\b"
+NO_SCORE = r"high|best|end|win|goal|target|\bhi\b|max|last|prev|top|font|text\b|pos|size|timer|colou?r|\b[xy]\b|per\b"
 # The words of a variable's name, and the ending that it suggests.
 ENDINGS = {
     r"\b(game ?over|over|dead|died|lost|crashed|ended|finished|done)$": "{name}",
@@ -39,16 +39,19 @@ def survey(settings: EnvSettings) -> dict[str, Any]:
     def opened(keys: tuple[str, ...], start: tuple[str, ...]) -> contextlib.closing[UnchangedGame]:
         game = GameSettings(keys=keys, score="0", start=start)
         changed = settings.model_copy(update={"game": game, "frame_skip": FRAMES})
-        return contextlib.closing(UnchangedGame(changed))
+        return contextlib.closing(UnchangedGame(changed, is_guess=True))
 
     with opened((), ("wait",)) as env:
         source, is_page = env.describe()[0], env.is_page
     keys = keys_in(source, is_page)
-    actions = given.keys or _for_playing(keys)
+    names_moves = any(len({*keys} & {*group}) > 1 for group in MOVES)
+    actions = given.keys or _for_playing(keys if names_moves else [*keys, *MOVES[0], "space"])
     with opened(actions, given.start) as env:
         history, taps = _random_play(env), env.opening.taps
-        if not given.keys and taps:  # a key that starts the game may do nothing else
-            actions = tuple(key for key in actions if key not in taps or env.responds_to(key))
+        # One that it doesn't name may not be read, and one that starts it may do nothing else.
+        sure = given.keys or {*keys} - {*taps}
+        actions = tuple(key for key in actions if key in sure or env.responds_to(key))
+    keys += [key for key in actions if key not in keys and not given.keys]
     scores, endings = _scores(history), list(_endings(history, source, is_page))[:SHOWN]
     words = ["pixelpg", "train", settings.id, "--keys", ",".join(actions) or "KEYS"]
     words += ["--score", given.score or next(iter(scores), "SCORE")]
@@ -91,7 +94,9 @@ def _random_play(env: UnchangedGame) -> dict[str, list[list[Any]]]:
 
 
 def _is_table_entry(name: str, episodes: list[list[Any]]) -> bool:
-    return bool(re.search(r"[A-Z]\[", name)) and len({*itertools.chain(*episodes)}) == 1
+    """Or a setting deep inside an engine: it never changes."""
+    is_deep = name.count(".") > 1 and not re.fullmatch("score|over|lives", _last_words(name))
+    return bool(is_deep or re.search(r"[A-Z]\[", name)) and len({*itertools.chain(*episodes)}) == 1
 
 
 def _is_size(name: str) -> bool:
@@ -100,7 +105,7 @@ def _is_size(name: str) -> bool:
 
 def _last_words(name: str) -> str:
     """As `game over` for `self.gameOver`."""
-    leaf = re.findall(r"[^\W\d][\w-]*", re.sub(r"\.textContent.*|\.length$", "", name))[-1]
+    leaf = re.findall(r"(?:[^\W\d]|\$)[\w-]*", re.sub(r"\.textContent.*|\.length$", "", name))[-1]
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]", " ", leaf).lower().strip()
 
 
@@ -136,6 +141,9 @@ def _endings(history: dict[str, list[list[Any]]], source: str, is_page: bool) ->
             last = sorted(state for state in map(str, states) if re.search(FINAL_STATES, state))
             found += [(False, 0, len(name), f"{name} == {state!r}") for state in last]
             continue
+        if re.search("state|mode|status|scene|screen", words) and not name.isupper():
+            final = (each for each in history if re.search("GAME_?OVER|DEAD|LOST", each))
+            found += [(False, 0, 0, f"{name} == {each}") for each in final]
         leaf = re.escape(name.rpartition(".")[2])
         limit = re.search(rf"\b{leaf}\s*(?:>=|===?|<)\s*([1-9]\d*)", source)
         fields = {"negation": "!" if is_page else "not ", "limit": limit[1] if limit else 1}
