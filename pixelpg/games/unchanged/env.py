@@ -4,6 +4,7 @@ import contextlib
 import difflib
 import functools
 import itertools
+import multiprocessing
 import os
 import re
 import shutil
@@ -23,7 +24,7 @@ import numpy as np
 from pixelpg.backend.guard import TICK_SECONDS, our_folder
 from pixelpg.backend.processes import EXIT_SECONDS, Child, Failure
 from pixelpg.config.settings import EnvSettings
-from pixelpg.errors import InputError, RunError, Unresponsive
+from pixelpg.errors import InputError, RunError, Unresponsive, log
 from pixelpg.games.unchanged.keys import CLICK, WAIT, keys_in, read_keys
 from pixelpg.games.unchanged.reports import Report, Setup, serve
 
@@ -37,7 +38,11 @@ TRIED_STEPS, TRIED_FRAMES = 40, 6
 WAITS_TO_BEGIN = (1,) * 4 + (8,) * 40  # in frames
 PAUSE_FRAMES, TAP_FRAMES, WAIT_FRAMES = 10, 2, 60
 USUAL_OPENINGS = (), ("space",), ("return",), ("click",)
-LONG_OPENINGS = [(*before, key) for key in ("return", "space") for before in ([key], [WAIT] * 5)]
+LONG_OPENINGS = [
+    taps
+    for key in ("return", "space")
+    for taps in ((key, key), (*[WAIT] * 5, key), (key, *[WAIT] * 5))  # a menu, a logo, a countdown
+]
 
 
 class Opening(NamedTuple):
@@ -246,6 +251,11 @@ class UnchangedGame(gym.Env[np.ndarray, np.int64]):
         if not found:
             variables, problem = max(problems, key=lambda each: len(each[0]))
             raise InputError(f"{problem}.{_near_names(problem, variables)}")
+        if True not in found and self._game.keys and not multiprocessing.parent_process():
+            log.warning(
+                f"the keys changed nothing in the first seconds of {self._name}. If it waits in a "
+                "menu, set game.start to the keys and clicks that lead through that."
+            )
         return found.get(True) or found[False]
 
     def _trace(self, actions: Sequence[Sequence[str]]) -> Iterator[tuple[int, float]]:

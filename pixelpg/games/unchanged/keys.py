@@ -60,7 +60,7 @@ def keys_in(source: str, is_page: bool) -> list[str]:
 
 def _spellings(key: Key, is_page: bool) -> str:
     if not is_page:
-        return rf"\bK_{key.constant}\b"
+        return rf"\b(K_{key.constant}|(?i:key(s|board)\.{key.constant}))\b"  # or Pygame Zero's
     text = rf"[\"'`]{re.escape(key.key)}[\"'`]"
     # A letter or a number is a key only where the code compares with it, or looks it up.
     compared = r"(?:(?i:key\w*(?:\.toLowerCase\(\))?|which|code)\s*(?:[!=]==?|\[)|\bcase)\s*"

@@ -85,7 +85,8 @@ class Script:
             self._exit(0)  # they would play on in the next episode, so that gets a new process
 
     def _prepare(self) -> ModuleType:
-        for name in self._code.modules():
+        engine = [name for name in sys.modules if name.startswith("pgz")]  # it holds a game's state
+        for name in {*self._code.modules(), *engine}:
             del sys.modules[name]
         main = sys.modules["__main__"] = ModuleType("__main__")
         vars(main).update(__file__=str(self._path), __package__=self._package or None)
@@ -106,10 +107,9 @@ class Script:
     def _finish(self, error: BaseException | None) -> None:
         """The script has ended by itself."""
         name = self._path.name
-        if isinstance(error, FileNotFoundError) and not self._watching and self._folders[1:]:
+        if isinstance(error, FileNotFoundError) and not self._has_drawn and self._folders[1:]:
             self._folders.pop(0)
-            if not self._has_drawn:
-                return
+            return
         if not isinstance(error, SystemExit | None):
             self._crash(error)
         if not self._has_drawn:

@@ -20,7 +20,8 @@ BUTTONS = "space", "z", "x", "ctrl", "shift"
 MENU_KEYS = "escape", "return", "p", "q", "r", "m"
 SCORES = "score", "points?|pts|punt[oa]s?|pontos", "coins?|kills?|passed|eaten|caught|hits|lines"
 GROWING = r"snake|body|tail|segments"
-NO_SCORE = r"high|best|end|win|goal|target|\bhi\b|max|last|prev|top|font|text\b|pos|size|timer|colou?r|\b[xy]\b|per\b"
+NO_SCORE = r"high|best|\b(hi|end|win|winning|goal|target|max|last|prev|top|per|x|y)\b"
+NO_SCORE += r"|font|text\b|pos|size|timer|colou?r"
 # The words of a variable's name, and the ending that it suggests.
 ENDINGS = {
     r"\b(game ?over|over|dead|died|lost|crashed|ended|finished|done)$": "{name}",
@@ -139,7 +140,7 @@ def _endings(history: dict[str, list[list[Any]]], source: str, is_page: bool) ->
         if isinstance(first, str):
             states = {v for v in values - {first} if re.fullmatch(r"[\w -]{1,12}", str(v))}
             last = sorted(state for state in map(str, states) if re.search(FINAL_STATES, state))
-            found += [(False, 0, len(name), f"{name} == {state!r}") for state in last]
+            found += [(False, 0, len(name), f'{name} == "{state}"') for state in last]
             continue
         if re.search("state|mode|status|scene|screen", words) and not name.isupper():
             final = (each for each in history if re.search("GAME_?OVER|DEAD|LOST", each))
