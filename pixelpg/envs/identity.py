@@ -11,7 +11,6 @@ import inspect
 import json
 import sys
 import sysconfig
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType
@@ -26,7 +25,7 @@ from pixelpg.envs.make import atari_arguments
 from pixelpg.envs.wrappers import layers
 
 _PLAIN = int, float, str, bytes, tuple, np.generic, type(None)
-_LIBRARIES = (*map(sysconfig.get_path, ("stdlib", "purelib")), str(Path(__file__).parents[1]))
+_LIBRARIES = {Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1]}
 # These change how a game is stepped or seen, and not what a score in it means.
 _INCIDENTAL = {"id", "info", "count", "backend", "timeout", "from_pixels", "frame_skip"}
 
@@ -46,7 +45,10 @@ class Game(NamedTuple):
 def identify(env: EnvSettings) -> Game:
     """This imports the game, so the settings must be trusted."""
     makers = [atari_arguments(env).get("game") or _maker(env.id), *map(_maker, env.wrapper_refs)]
-    return declared(env)._replace(code=_digest(_describe(makers, set())))
+    try:
+        return declared(env)._replace(code=_digest(_describe(makers, set())))
+    except Exception:  # a game may hold anything, and should train all the same
+        return declared(env)
 
 
 def chosen(env: EnvSettings) -> dict[str, Any]:
@@ -114,17 +116,21 @@ def _describe(value: Any, seen: set[int]) -> Any:
     if inspect.ismodule(value):
         return _describe(getattr(value, "parallel_env", value.__name__), seen)
     if not (inspect.isclass(value) or inspect.isroutine(value)):
-        return _describe([[type(each), _settings_of(each)] for each in layers(value)], seen)
-    if _is_library(value.__module__):
-        return f"{value.__module__}:{value.__qualname__}"
+        parts = layers(value) if isinstance(value, gym.Env | gym.vector.VectorEnv) else [value]
+        return _describe([[type(each), _settings_of(each)] for each in parts], seen)
+    if _is_library(module := getattr(value, "__module__", None)):
+        return f"{module}:{value.__qualname__}"
     if inspect.isclass(value):
         return _describe([value.__bases__, _lasting(vars(value), _changed_by(value))], seen)
     return _describe(_function(value), seen)
 
 
 def _is_library(module: str | None) -> bool:
-    file = getattr(sys.modules.get(module or "builtins"), "__file__", None)
-    return file.startswith(_LIBRARIES) if file else module in (None, *sys.builtin_module_names)
+    if module == "__main__":  # which in a child process is another file
+        return False
+    file = Path(getattr(sys.modules.get(module or ""), "__file__", None) or "")
+    installed = "-packages" in str(file) or not _LIBRARIES.isdisjoint(file.parents)
+    return installed or module in (None, *sys.builtin_module_names)
 
 
 def _function(function: Any) -> list[Any]:
@@ -139,16 +145,34 @@ def _function(function: Any) -> list[Any]:
     named |= {name: cell.cell_contents for name, cell in cells if "empty" not in repr(cell)}
     if function.__code__.co_varnames[:1] == ("self",):  # a game may keep state in a global
         named = _lasting(named, _stored(codes))
-    text: Any = [
+    # The source is the same in every Python. A lambda or a notebook has only its bytecode.
+    text: list[Any] = [
         [code.co_code, code.co_names, [x for x in code.co_consts if isinstance(x, _PLAIN)]]
         for code in codes
     ]
-    try:  # the source is the same in every Python, but a lambda's is the whole of its line
-        if function.__name__ != "<lambda>":
-            text = ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
-    except (OSError, SyntaxError):
-        pass
+    file = Path(function.__globals__.get("__file__") or "")
+    if function.__name__ != "<lambda>" and file.suffix == ".py" and file.is_file():
+        definitions, tables = _parsed(file.read_bytes())
+        text = [
+            definitions.get(codes[0].co_firstlineno, text),
+            *map(tables.get, sorted(names & {*tables})),
+        ]
     return [text, named, function.__defaults__, function.__kwdefaults__]
+
+
+@functools.lru_cache(8)
+def _parsed(source: bytes) -> tuple[dict[int, str], dict[str, str]]:
+    """A file's functions by their first lines, and the lists and dicts that it and its classes
+    name. Those go by how they are written, since play may have changed them."""
+    tree, tables = ast.parse(source), {}
+    for body in (tree.body, *(node.body for node in tree.body if isinstance(node, ast.ClassDef))):
+        for node in body:
+            if isinstance(node, ast.Assign) and isinstance(node.value, ast.List | ast.Dict):
+                tables[ast.unparse(node.targets[0])] = ast.unparse(node.value)
+    functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
+    return {
+        (x.decorator_list[0] if x.decorator_list else x).lineno: ast.unparse(x) for x in functions
+    }, tables
 
 
 def _settings_of(instance: Any) -> dict[str, Any]:

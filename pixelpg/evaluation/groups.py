@@ -143,9 +143,10 @@ def _read(found: Found) -> History:
         capped = any(2 * line.get("episode_length", 0) >= config.env.max_steps for line in lines)
     last: dict[str, Any] = lines[-1] if lines else {"step": 0, "score": None}
     end = recorded.finished_at
-    if not recorded.versions:  # an older run, or one of which only the log was kept
+    if not recorded.versions:  # an older run, an `OnlineAgent`'s, or a log that was kept alone
         reached = _is_number(last["score"]) and last["score"] >= goal - 1e-9
-        end = 0 if reached or not folder.inside(POLICY).exists() else config.steps
+        unplanned = not (config.env.id and folder.inside(POLICY).exists())
+        end = 0 if reached or unplanned else config.steps
     return History(
         *found,
         config=config,

@@ -14,7 +14,7 @@ from pixelpg.specs import Picture
 from pixelpg.storage.policies import SavedPolicy
 
 MISTAKES: dict[str, Change] = {
-    "BGR, where the game's are RGB": lambda x: x[..., ::-1],
+    "BGR in place of RGB": lambda x: x[..., ::-1],
     "upside down": lambda x: x[..., ::-1, :, :],
     "mirrored": lambda x: x[..., ::-1, :],
 }
@@ -50,7 +50,7 @@ def find_mismatch(
         for name, change in MISTAKES.items() if clone.specs.pictures else ():
             cured = play(count, logs.lengths.max(), changing(change))
             cures += [name] * bool(cured.mean() - 2 * cured.std() / count**0.5 > halfway)
-        return " or ".join(cures) or None, scores.mean()
+        return ", or ".join(cures) or None, scores.mean()
 
 
 def _by_first_frames(logs: Logs, first: list, second: list) -> str | None:

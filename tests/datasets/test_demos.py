@@ -1,11 +1,14 @@
 import shutil
+import sys
 
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium import spaces
 
 import pixelpg
+from pixelpg.backend.runtime import Runtime
 from pixelpg.datasets.demonstrations import episode_weights
 from pixelpg.storage.policies import load_policy
 from tests.toy_games import SMALL, Corners
@@ -202,3 +205,18 @@ def test_every_episode_under_a_folder_is_read_and_another_games_name_is_noted(im
     (tmp_path / "all/a/dataset.json").write_text('{"version": 1, "env": "old.py:Torches"}')
     report = pixelpg.evaluate(imitated(Lamps, tmp_path / "all"), dataset=tmp_path / "all")
     assert report.episodes == 13 and "logs are of old.py:Torches" in report.warnings[0]
+
+
+def test_batches_reach_the_device_without_waiting_for_it(imitated, demos, monkeypatch):
+    """`Runtime.upload` is the way that doesn't block."""
+    moved, upload, to = [], Runtime.upload, torch.Tensor.to
+
+    def noting(tensor, *arguments, **options):
+        moved.append(sys._getframe(1).f_code.co_filename)
+        return to(tensor, *arguments, **options)
+
+    monkeypatch.setattr(Runtime, "upload", lambda *given: moved.append("upload") or upload(*given))
+    monkeypatch.setattr(torch.Tensor, "to", noting)
+    monkeypatch.setattr("pixelpg.training.imitation.LEAST_STEPS", 1)
+    imitated(Lamps, demos, 32)
+    assert moved.count("upload") > 7 * 20 and not [x for x in moved if "demonstrations" in x]

@@ -6,6 +6,7 @@ import json
 import shutil
 from pathlib import Path
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -137,6 +138,10 @@ def test_a_game_is_its_code_and_arguments_wherever_it_lies(tmp_path):
     def of(game, **settings):
         return identify(EnvSettings(id=game, **settings))
 
+    def made():
+        return Wage(2)
+
+    assert of(made) == of(cloudpickle.loads(cloudpickle.dumps(made)))  # as a child process has it
     played = Wage(2)
     played.step(0)
     assert of(played) == of(Wage(2)) != of(Wage(3))
@@ -144,11 +149,11 @@ def test_a_game_is_its_code_and_arguments_wherever_it_lies(tmp_path):
     assert of(lambda: Wage(2)) == of(lambda: Wage(2)) != of(lambda: Wage(3))
     assert of(Wage) == of(Wage, kwargs={"api_key": "a"}) != of(Wage, kwargs={"pay": 2})
     assert of(Wage) != of(Wage, wrappers=[gym.wrappers.ClipAction])
-    source = "PAY = 1\nclass Game:\n    def step(self, action):\n        return PAY + action\n"
+    source = "PAY, A = 1, 0\nB = [5]\nclass Game:\n    def step(self):\n        return PAY + B[A]\n"
     edits = source, f"# Moved.\n{source}OTHER = 2\n", source.replace("+", "-")
-    for index, text in enumerate([*edits, source.replace("1", "2")]):
+    for index, text in enumerate([*edits, source.replace("1", "2"), source.replace("5", "6")]):
         (tmp_path / f"{index}.py").write_text(text)
-    first, moved, *edited = (of(f"{tmp_path}/{index}.py:Game") for index in range(4))
+    first, moved, *edited = (of(f"{tmp_path}/{index}.py:Game") for index in range(5))
     assert first == moved and first not in edited
 
 
