@@ -50,7 +50,7 @@ FLAGS = {
     "--checkpoint-every --out --from --demos --on-update --seeds --keys --score --over",
     "resume": "run --steps --env --device --workers --trust --algo --on-update",
     "check": "env --algo --preset --config --set --out --json --keys --score --over",
-    "play": "env --out --episodes --keys --seed --preset --config --set",
+    "play": "env --out --episodes --keys --seed --preset --config --set --score --over",
     "watch": "run --env --episodes --seed --greedy --max-steps --overlay --trust",
     "eval": "run --env --episodes --seed --greedy --max-steps --json --all-checkpoints --dataset "
     "--trust --set --perturb --out",

@@ -10,6 +10,7 @@ from typer import Argument, Context, Option
 
 from pixelpg.cli import options
 from pixelpg.cli.training import ENV_HELP, Assignments, ConfigFile, Preset
+from pixelpg.config.layers import merge, validate
 from pixelpg.errors import command_line, printable
 from pixelpg.planning.inherit import inherit, user_layer
 
@@ -45,7 +46,10 @@ def play(
     episodes: Episodes = None,
     keys: Annotated[
         str | None,
-        Option(metavar="KEY=ACTION,...", help="Your own keys, as in none=0,left=1,up+space=2."),
+        Option(
+            metavar="KEY=ACTION,...",
+            help="Your own keys, as in none=0,left=1. For a script or a page, as for train.",
+        ),
     ] = None,
     seed: Annotated[
         int | None, Option(min=0, metavar="N", help="Picks the levels.  [default: new ones]")
@@ -53,6 +57,8 @@ def play(
     preset: Preset = None,
     config: ConfigFile = None,
     assignments: Assignments = None,
+    score: options.Score = None,
+    over: options.Over = None,
 ) -> None:
     """Play with the keyboard, and log it for `train --demos`."""
     from pixelpg.datasets.logger import Logger, new_dataset
@@ -63,7 +69,10 @@ def play(
     from pixelpg.specs import SOLO
 
     folder = new_dataset(out)
-    settings = user_layer(preset, options.settings(config, assignments), {"env": env})
+    flags = {"env": env, "game.score": score, "game.over": over}
+    settings = user_layer(preset, options.settings(config, assignments), flags)
+    if keys and validate(settings).env.id.is_whole_game:  # its keys are its actions
+        settings, keys = merge(settings, {"game": {"keys": keys}}), None
     instead = "Play on a machine with a screen, or log a policy with `pixelpg collect`."
     with contextlib.ExitStack() as stack:
         window = stack.enter_context(contextlib.closing(Window("pixelpg play", instead)))
@@ -78,11 +87,14 @@ def play(
     if not played:
         print("No episode ended, so nothing was logged.")
         return
-    steps, score = sum(each.length for each in played), fmean(each.score for each in played)
+    steps, mean = sum(each.length for each in played), fmean(each.score for each in played)
     print(
-        f"Wrote {printable(out)}: {len(played):,} episodes, {steps:,} steps, mean score {score:.4g}"
+        f"Wrote {printable(out)}: {len(played):,} episodes, {steps:,} steps, mean score {mean:.4g}"
     )
     words = ["train", plan.config.env.id, "--demos", str(out)]
+    if plan.config.env.id.is_whole_game:
+        words += ["--keys", ",".join(plan.config.game.keys), "--score", plan.config.game.score]
+        words += ["--over", over] if over else []
     words += ["--preset", preset] if preset else []
     words += ["--config", str(config)] if config else []
     words += [word for assignment in assignments or () for word in ("--set", assignment)]

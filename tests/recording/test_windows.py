@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -62,6 +63,14 @@ def test_atari_is_played_with_its_own_keys_at_trainings_frame_skip(cli, typist, 
     assert cli("play", "PongNoFrameskip-v4", *arguments)[0] == 0
     assert logged(tmp_path, "actions") == [[2, 0, 5, 0]]
     assert pixelpg.evaluate(pong, dataset=tmp_path).truncated == 1  # it checks the frame skip
+
+
+def test_a_script_is_played_with_the_keys_of_its_actions(cli, typist, tmp_path, brief_trial):
+    typist("", "right", "", "left", "", "", "")
+    rain = "tools/examples/rain.py", "--keys", "left,right", "--score", "bucket.score"
+    arguments = "--out", tmp_path, "--episodes", 1, "--set", "env.max_steps=4"
+    code, out, _ = cli("play", Path(__file__).parents[2] / rain[0], *rain[1:], *arguments)
+    assert code == 0 and logged(tmp_path, "actions") == [[2, 0, 1, 0]] and " ".join(rain[1:]) in out
 
 
 def test_an_illegal_move_is_not_taken(cli, typist, tmp_path):

@@ -25,7 +25,7 @@ from pixelpg.backend.guard import TICK_SECONDS, our_folder
 from pixelpg.backend.processes import EXIT_SECONDS, Child, Failure
 from pixelpg.config.settings import EnvSettings
 from pixelpg.errors import InputError, RunError, Unresponsive, log
-from pixelpg.games.unchanged.keys import CLICK, WAIT, keys_in, read_keys
+from pixelpg.games.unchanged.keys import CLICK, SDL_NAMES, WAIT, keys_in, read_keys
 from pixelpg.games.unchanged.reports import Report, Setup, serve
 
 SCRIPT = "pixelpg.games.unchanged.script", "pygame", "play"
@@ -132,7 +132,8 @@ class UnchangedGame(gym.Env[np.ndarray, np.int64]):
         return ["+".join(keys) or "none" for keys in self._actions]
 
     def get_keys_to_action(self) -> dict[tuple[str, ...], int]:
-        return {keys: action for action, keys in enumerate(self._actions)}
+        named = (tuple(SDL_NAMES.get(key, key) for key in keys) for keys in self._actions)
+        return {keys: action for action, keys in enumerate(named)}
 
     def describe(self) -> tuple[str, dict[str, Any]]:
         """The game's source, and its numbers and texts by the expressions that give them."""

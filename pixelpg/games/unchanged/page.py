@@ -131,7 +131,9 @@ class Page:
         lowered = rf"\b({names})\s*(-=|--|- |\+= *-)|--\s*[\w.]*\b({names})\b"
         setup = {"seed": seed, "score": score, "over": over, "film": self._setup.film}
         setup |= {"keys": KEYS, "leastSide": LEAST_SIDE}
-        setup["canFall"] = bool(re.search(r"-(?!\?)\W", score) or re.search(lowered, source))
+        setup["canFall"] = bool(
+            re.search(r"-(?![?\w-]*[\"'\\])", score) or re.search(lowered, source)
+        )
         setup["unknownPaths"] = [
             p for p in paths if not re.search(rf"\b{p.split('.')[-1]}\b", source)
         ]
