@@ -14,7 +14,7 @@ from pixelpg.config.layers import validate
 from pixelpg.envs.make import make_env
 from pixelpg.errors import InputError, RunError
 from pixelpg.games.unchanged.survey import survey
-from tests.games.test_script import episode, survivors_of_a_kill
+from tests.games.test_script import brief_search, episode, survivors_of_a_kill  # noqa: F401
 
 GATES = Path(__file__).parents[2] / "tools" / "examples" / "gates.html"
 PAGE = """<!doctype html><canvas width=40 height=30 style="background: blue"></canvas>
@@ -118,7 +118,6 @@ def test_a_reload_or_a_fresh_start_ends_the_episode(page, ending, rewards):
 
 
 def test_a_misspelt_property_is_named(page, monkeypatch):
-    monkeypatch.setattr("pixelpg.games.unchanged.env.LONG_OPENINGS", [])
     monkeypatch.setattr("pixelpg.games.unchanged.env.USUAL_OPENINGS", [()])
     with pytest.raises(
         InputError, match=r"player\.scor is undefined\. Did you mean 'player\.score'"
@@ -132,8 +131,7 @@ def test_a_crash_shows_the_pages_own_line(page):
     assert "game.js:12" in str(caught.value.__cause__)
 
 
-def test_check_finds_the_keys_and_the_variables(monkeypatch):
-    monkeypatch.setattr("pixelpg.games.unchanged.survey.STEPS", 40)
+def test_check_finds_the_keys_and_the_variables():
     found = survey(settings(GATES, keys="", score=""))
     assert found["command"].endswith("--keys left,right --score passed --over 'missed >= 3'")
 

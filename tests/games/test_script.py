@@ -39,6 +39,17 @@ while True:
 """
 
 
+@pytest.fixture(scope="module", autouse=True)
+def brief_search():
+    """These games answer their keys at once."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("pixelpg.games.unchanged.env.TRIED_STEPS", 5)
+        patch.setattr("pixelpg.games.unchanged.env.WAITS_TO_BEGIN", (1, 1))
+        patch.setattr("pixelpg.games.unchanged.env.LONG_OPENINGS", [])
+        patch.setattr("pixelpg.games.unchanged.survey.STEPS", 40)
+        yield
+
+
 @pytest.fixture
 def game(tmp_path):
     with contextlib.ExitStack() as stack:
