@@ -51,6 +51,7 @@ class History:
     game: Game
     capped: bool  # whether the game's cap cut any of those episodes, or may have
     finished: bool
+    last: dict[str, Any]  # its last line, in which no episode need have ended
     versions: dict[str, str]
     steps: np.ndarray
     seconds: np.ndarray
@@ -154,6 +155,7 @@ def _read(found: Found) -> History:
         game=recorded.game if recorded.game.code else declared(config.env),
         capped=capped,
         finished=last["step"] >= (math.inf if end is None else end),
+        last=last,
         versions=recorded.versions,
         steps=steps,
         seconds=seconds,

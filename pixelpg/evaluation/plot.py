@@ -160,7 +160,7 @@ def _curve(axes: Axes, runs: list[History], x: str, colour: str) -> Line2D:
     if len(runs) == 1:
         middle, low, high = smooth(runs[0], x, grid)
     else:
-        ends = np.array([getattr(run, x).max() for run in runs])
+        ends = np.array([run.last["step" if x == "steps" else x] for run in runs])
         # A run that stopped early counts only as far as it went.
         means = np.ma.array([smooth(run, x, grid)[0] for run in runs], mask=grid > ends[:, None])
         middle, low, high = means.mean(axis=0), means.min(axis=0), means.max(axis=0)

@@ -3,10 +3,13 @@ import json
 import shutil
 
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 
 from pixelpg.algorithms import learner_tables
 from pixelpg.config.layers import validate
+from pixelpg.evaluation.groups import read_histories
+from pixelpg.evaluation.plot import _curve
 from pixelpg.storage.runs import Baseline, RunFolder, save_baseline
 from tools.examples import evaluate_runs
 
@@ -129,3 +132,12 @@ def test_a_label_names_every_setting_that_differs_or_else_a_run(cli, runs):
     more = runs("more", [3], steps=7, env={"count": 3})
     labels = [group["label"] for group in compared(cli, *plain, *three, *more)["groups"]]
     assert f"ppo as in {more[0].name}" in labels
+
+
+def test_a_seed_in_a_long_last_episode_stays_in_the_curve(runs):
+    paths = runs("a", [2, 10])
+    log = paths[1] / "metrics.jsonl"
+    going_on = {"step": 4000, "seconds": 40, "episodes": 350, "score": 10}
+    log.write_text("\n".join([*log.read_text().splitlines()[:35], json.dumps(going_on)]))
+    line = _curve(Figure().add_subplot(), read_histories(paths), "steps", "red")
+    assert line.get_ydata()[-1] == 6
