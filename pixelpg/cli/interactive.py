@@ -85,7 +85,7 @@ def play(
         stack.callback(game.close)
         played = game.play(episodes, seed)
     if not played:
-        print("No episode ended, so nothing was logged.")
+        print("No step was played, so nothing was logged.")
         return
     steps, mean = sum(each.length for each in played), fmean(each.score for each in played)
     print(

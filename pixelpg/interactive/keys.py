@@ -9,7 +9,7 @@ import numpy as np
 
 from pixelpg.datasets.likelihood import LoggedActions
 from pixelpg.errors import InputError
-from pixelpg.interactive.window import OWN_KEYS
+from pixelpg.interactive.window import QUIT
 from pixelpg.preprocessing.actions import ActionCodec
 from pixelpg.preprocessing.observations import pick
 from pixelpg.specs import Actions
@@ -20,10 +20,21 @@ KeyName = Callable[[int | str], str]
 PAIRS = [("left", "right"), ("down", "up"), *zip("asqzjkfgcb", "dwexlihtvn", strict=True)]
 ARROWS = {"a": "left", "d": "right", "w": "up", "s": "down"}
 BY_MEANING = {"left": "left", "right": "right", "up": "up", "forward": "up", "down": "down"}
-OLD_CODES = {273: "up", 274: "down", 275: "right", 276: "left"}  # SDL 1's, as in MountainCar
+OLD_CODES: dict[int | str, str] = {273: "up", 274: "down", 275: "right", 276: "left"}  # SDL 1's
 SPARE = "left", "right", "up", "down", "space"
 CONFIRM = "space", "return"
 MOST_KEYED, NOTCHES, STRIDE = 10, 20, 5
+
+
+def joystick() -> dict[tuple[str, ...], np.ndarray]:
+    """The keys of continuous Atari, whose action is a radius, an angle and the button."""
+    across, along = {"": 0, "left": -1, "right": 1}, {"": 0, "down": -1, "up": 1}
+    actions = {}
+    for keys in itertools.product(across, along, ("", "space")):
+        x, y = across[keys[0]], along[keys[1]]
+        action = bool(x or y), np.arctan2(y, x), bool(keys[2])
+        actions[tuple(filter(None, keys))] = np.array(action, np.float32)
+    return actions
 
 
 @dataclass
@@ -45,6 +56,10 @@ class Controls:
         self.idle = self._logged.flat(self._logged.rows(self._split(None)))[0]
         self._bindings: dict[Keys, np.ndarray] = {}
         self._dials: list[Dial] = []
+
+    @property
+    def keys(self) -> set[str]:
+        return {key for keys in (*self._bindings, *(d.turns for d in self._dials)) for key in keys}
 
     def bind_defaults(self) -> None:
         sizes = self._actions.choices
@@ -74,7 +89,7 @@ class Controls:
         """Take what Gymnasium's `get_keys_to_action` gives. The arrows double W, A, S and D."""
         self.real_time = True
         for combination, action in keys.items():
-            own = combination if isinstance(combination, tuple) else (combination,)
+            own = combination if isinstance(combination, tuple | str) else (combination,)
             columns = [np.asarray(pick(action, path))[None] for path in self._logged.leaves]
             self._bind(frozenset(name(OLD_CODES.get(key) or key) for key in own), columns)
         if not any(combination & {*ARROWS.values()} for combination in self._bindings):
@@ -89,8 +104,8 @@ class Controls:
             try:
                 words = [word.strip() for word in keys.split("+")]
                 combination = frozenset(name(word) for word in words if word.lower() != "none")
-                if taken := combination & {*OWN_KEYS}:
-                    raise ValueError(f"the window needs {min(taken)} itself")
+                if QUIT in combination:
+                    raise ValueError(f"the window needs {QUIT} itself")
                 self._bind(combination, self._split([float(word) for word in numbers.split()]))
             except ValueError as error:
                 raise InputError(

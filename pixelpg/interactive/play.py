@@ -1,4 +1,4 @@
-"""A person plays with the keyboard, and whole episodes are logged."""
+"""A person plays with the keyboard, and the episodes are logged."""
 
 import contextlib
 import enum
@@ -11,11 +11,12 @@ from pixelpg.config.settings import EnvSettings
 from pixelpg.datasets.logger import Logger
 from pixelpg.envs.backends.serial import SerialBackend
 from pixelpg.envs.batch import SEED_HALF, EnvBatch, Episode
+from pixelpg.envs.emulator import ale_of
 from pixelpg.envs.make import make_single
 from pixelpg.envs.wrappers import find_method
 from pixelpg.errors import InputError, log
 from pixelpg.games.slingshot.env import SlingshotEnv, aimed
-from pixelpg.interactive.keys import Controls
+from pixelpg.interactive.keys import Controls, joystick
 from pixelpg.interactive.window import Closed, Window
 from pixelpg.preprocessing.preprocessor import RawStep
 from pixelpg.recording import drawing
@@ -55,6 +56,7 @@ class KeyboardGame:
     def play(self, episodes: int | None, seed: int | None) -> list[Episode]:
         """Until so many have ended, or the window is closed. The levels are training's."""
         self._controls = self._bound()
+        self._window.give_up(self._controls.keys)
         played: list[Episode] = []
         rng = np.random.default_rng(seed)
         with contextlib.suppress(Closed):
@@ -69,7 +71,8 @@ class KeyboardGame:
         if self._keys is not None:
             controls.bind_text(self._keys, self._window.key_name)
             return controls
-        if own := find_method(self._env, "get_keys_to_action"):
+        stick = ale_of(self._env) and self._game.continuous
+        if own := joystick if stick else find_method(self._env, "get_keys_to_action"):
             try:
                 controls.bind_game(own(), self._window.key_name)
                 return controls
@@ -82,16 +85,22 @@ class KeyboardGame:
     def _episode(self, seed: int, played: list[Episode]) -> None:
         self._score, self._started = 0.0, False
         timestep = self._envs.reset([seed])
-        self._show_film()
-        while not timestep.episodes:
-            mask = timestep.teams[SOLO].mask
-            flat = self._choose(mask[0])
-            timestep = self._envs.step({SOLO: flat[None]})
-            self._logger.add(flat, mask[0])
-            for episode in timestep.episodes:
-                self._logger.finish(episode.truncated)
-                played.append(episode)
+        try:
             self._show_film()
+            while not timestep.episodes:
+                mask = timestep.teams[SOLO].mask
+                flat = self._choose(mask[0])
+                timestep = self._envs.step({SOLO: flat[None]})
+                self._logger.add(flat, mask[0])
+                for episode in timestep.episodes:
+                    self._logger.finish(episode.truncated)
+                    played.append(episode)
+                self._show_film()
+        except Closed:
+            if (steps := int(self._envs.lengths[0])) and not timestep.episodes:
+                self._logger.finish(truncated=True)
+                played.append(Episode(0, self._score, {SOLO: self._score}, steps, True))
+            raise
 
     def _choose(self, mask: np.ndarray) -> np.ndarray:
         window, controls, note = self._window, self._controls, ""

@@ -1,5 +1,6 @@
 """Take pictures of an environment: its rendering, or failing that its observations."""
 
+import inspect
 import math
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from pixelpg.backend.guard import EnvGuard
 from pixelpg.envs.emulator import ale_of, describe_emulator
-from pixelpg.envs.wrappers import layers
+from pixelpg.envs.wrappers import FrameSkip, layers
 from pixelpg.errors import EnvFault, log
 from pixelpg.preprocessing import frames
 from pixelpg.preprocessing.preprocessor import ABSENT, RawStep
@@ -30,6 +31,8 @@ class Camera:
         mode = getattr(env, "render_mode", None) or getattr(inner, "render_mode", None)
         self.animated = mode == "rgb_array_list"  # frames show a step, not the state after it
         self._renders = self.animated or mode == "rgb_array"
+        if mode is None and _has_plain_render(inner):  # wrappers would refuse to call it
+            self._env, self._renders = inner, True
         self.action_names: list[str] = []
         if ale_of(env):
             with EnvGuard().stepping():
@@ -38,7 +41,7 @@ class Camera:
             # The observation pools two frames; the rendering is one, in which sprites flicker.
             self._renders &= env.observation_space.shape != (*inner.ale.getScreenDims(), 3)
         else:
-            self.fps = _frame_rate(env) / (1 if self.animated else frame_skip)
+            self.fps = _frame_rate(env) / (1 if self.animated else frame_skip * _own_skip(env))
         self._blank_frames: int | None = 0  # None once a frame has shown anything
         self.film: list[np.ndarray] = []
         self._size: tuple[int, int] | None = None
@@ -106,6 +109,21 @@ class Camera:
         canvas.text(460, 22, f"full height is {self._vector_limit:.3g}", drawing.MUTED, anchor="rm")
         canvas.bars(values, (20, 44, 460, 300), self._vector_limit)
         return canvas.picture()
+
+
+def _has_plain_render(game: Any) -> bool:
+    """Whether a game that knows of no render modes has a `render` of its own."""
+    render = getattr(type(game), "render", gym.Env.render)
+    if render is gym.Env.render or "render_mode" in getattr(game, "__dict__", ()):
+        return False
+    return len(inspect.signature(render).parameters) == 1
+
+
+def _own_skip(env: Any) -> int:
+    """How often the user's wrappers repeat an action, by the names that the usual ones use."""
+    own = [getattr(x, "__dict__", {}) for x in layers(env) if not isinstance(x, FrameSkip)][:-1]
+    counts = (each.get(name) for each in own for name in ("_skip", "skip", "num_repeats"))
+    return math.prod(count for count in counts if isinstance(count, int) and count > 0)
 
 
 def _frame_rate(env: Any) -> float:

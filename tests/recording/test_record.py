@@ -150,3 +150,18 @@ def test_bad_input_exits_2_and_writes_nothing(
     monkeypatch.chdir(tmp_path)
     code, _, err = cli("record", slingshot, *flags)
     assert code == 2 and message in err and not list(tmp_path.iterdir())
+
+
+def test_a_plain_render_is_filmed_at_the_speed_of_a_wrappers_frame_skip(corners, tmp_path):
+    class Green(Corners):
+        metadata = {"render_fps": 20}  # noqa: RUF012
+
+        def render(self):
+            return np.full((20, 30, 3), (0, 200, 0), np.uint8)
+
+    def game():
+        return gym.wrappers.MaxAndSkipObservation(Green(), 2)
+
+    frames, delays = read(pixelpg.record(corners, tmp_path / "a.gif", env=game))
+    assert tuple(frames[0][50, 50]) == (0, 200, 0)
+    assert sum(delays) == 200  # the start and one step, which is two frames at 20 a second

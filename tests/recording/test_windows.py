@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -26,6 +27,9 @@ def typist(monkeypatch):
     It returns the list of status lines that get shown."""
     monkeypatch.setattr(window, "UNSEEN_DRIVERS", ())
     monkeypatch.setattr(window, "time", SimpleNamespace(**vars(time) | {"sleep": lambda _: None}))
+    screen = window.Screen()  # in this process, where its queue can be reached
+    monkeypatch.setattr(window, "Child", lambda *_, **__: SimpleNamespace(kill=pygame.display.quit))
+    monkeypatch.setattr(window.Window, "_ask", lambda _, name, *xs: getattr(screen, name)(*xs))
     show, script, shown = window.Window.show, [], []
 
     def typing(self, picture, status, legend):
@@ -45,10 +49,11 @@ def logged(folder, name):
     return [np.load(path)[name].tolist() for path in sorted(folder.glob("*.npz"))]
 
 
-def test_whole_episodes_are_logged_and_the_last_half_is_not(cli, typist, tmp_path):
+def test_the_episode_under_way_is_kept_as_truncated(cli, typist, tmp_path):
     typist("2", "", "", "x", "0 3 1", "", "", "", "2", "", "")
     code, out, _ = cli("play", CORNERS, "--out", tmp_path)
-    assert code == 0 and logged(tmp_path, "actions") == [[2, 0], [3, 1]] and "--demos" in out
+    assert code == 0 and logged(tmp_path, "actions") == [[2, 0], [3, 1], [2]] and "--demos" in out
+    assert logged(tmp_path, "truncated") == [False, False, True]
 
 
 def test_slingshot_is_aimed_and_then_shot(cli, typist, tmp_path):
@@ -73,6 +78,46 @@ def test_a_script_is_played_with_the_keys_of_its_actions(cli, typist, tmp_path, 
     assert code == 0 and logged(tmp_path, "actions") == [[2, 0, 1, 0]] and " ".join(rain[1:]) in out
 
 
+class Typed(Corners):
+    def get_keys_to_action(self):
+        return {"": 0, "w": 1, "p": 2, "wp": 3}
+
+
+def test_a_game_may_give_its_keys_as_text_and_use_p(cli, typist, tmp_path):
+    volume = pygame.event.Event(pygame.KEYDOWN, key=2**30 + 128)
+    typist(lambda: pygame.event.post(volume) and "p", "w p", "", "", "")
+    assert cli("play", f"{__name__}:Typed", "--out", tmp_path, "--episodes", 1)[0] == 0
+    assert logged(tmp_path, "actions") == [[2, 3]]
+
+
+def test_continuous_atari_is_played_with_the_arrows(cli, typist, tmp_path, brief_trial):
+    typist("", "up", "", "left space", "", "", "")
+    settings = "--set", "env.max_steps=4", "--set", "env.kwargs.continuous=true"
+    assert cli("play", "ALE/Pong-v5", "--out", tmp_path, "--episodes", 1, *settings)[0] == 0
+    game = gym.make("ALE/Pong-v5", continuous=True).unwrapped
+    (actions,) = logged(tmp_path, "actions")
+    taken = [
+        game.map_action_idx(round(r * np.cos(angle)), round(r * np.sin(angle)), fire > 0.5).name
+        for r, angle, fire in actions
+    ]
+    assert taken == ["UP", "NOOP", "LEFTFIRE", "NOOP"]
+
+
+def test_the_window_leaves_the_games_own_screen_and_events_alone(monkeypatch):
+    monkeypatch.setattr(window, "UNSEEN_DRIVERS", ())
+    with closing(window.Window("", "")) as opened:
+        pygame.display.set_mode((30, 20)).fill("red")
+        pygame.event.post(pygame.event.Event(pygame.USEREVENT))
+        opened.show(np.zeros((50, 50, 3), np.uint8), "", [])
+        opened.wait()
+        with pytest.raises(ValueError, match="key"):
+            opened.key_name("nokey")
+    screen = pygame.display.get_surface()
+    assert screen.get_size() == (30, 20) and screen.get_at((5, 5)) == pygame.Color("red")
+    assert pygame.event.get(pygame.USEREVENT)
+    pygame.display.quit()
+
+
 def test_an_illegal_move_is_not_taken(cli, typist, tmp_path):
     shown = typist("0", "", "1", "1", "", "")
     assert cli("play", "tests.recording.test_windows:Gated", "--out", tmp_path)[0] == 0
@@ -85,7 +130,7 @@ class Gated(Corners):
 
 
 def test_keys_can_be_set_and_bad_ones_leave_the_folder_free(cli, typist, tmp_path):
-    for keys, cause in (("j=9", "0.0 to 3.0"), ("nokey=1", "nokey"), ("p=1", "needs p")):
+    for keys, cause in (("j=9", "0.0 to 3.0"), ("nokey=1", "nokey"), ("escape=1", "needs escape")):
         code, _, err = cli("play", CORNERS, "--out", tmp_path, "--keys", keys)
         assert code == 2 and cause in err
     typist("j", "", "", "")
