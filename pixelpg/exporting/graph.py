@@ -31,6 +31,7 @@ class TeamGraph(nn.Module):
 
     legal: Tensor
     places: Tensor
+    options: Tensor
 
     def __init__(self, policy: Policy, prefix: str) -> None:
         super().__init__()
@@ -42,6 +43,7 @@ class TeamGraph(nn.Module):
         legal = ActionCodec(team.actions).all_legal
         self.register_buffer("legal", torch.from_numpy(legal))
         self.register_buffer("places", torch.from_numpy(legal.cumsum() - 1))
+        self.register_buffer("options", torch.from_numpy(np.flatnonzero(legal)))
         self._masked = team.masked and bool(legal.size)
         self._older = [_older_shape(spec) for spec in team.inputs]
         self._state_size = sum(map(math.prod, self._older)) + policy.carry_size
@@ -57,6 +59,7 @@ class TeamGraph(nn.Module):
         if self._state_size:
             self.ports.append(Port(f"{prefix}state", (self._state_size,), np.dtype(np.float32)))
             self.outputs.append(f"{prefix}next_state")
+        self.outputs += [f"{prefix}probabilities"] if legal.size else []
         self.outputs.append(prefix + DETAILS)
 
     def forward(self, given: Sequence[Tensor]) -> list[Tensor]:
@@ -80,7 +83,8 @@ class TeamGraph(nn.Module):
         details = [log_probs.exp().flatten(1)] if self.legal.numel() else []
         details += [mean] if mean.shape[1] else []
         state = [torch.cat(kept, 1)] if kept else []
-        return [*self._actions(log_probs, mean), *state, torch.cat(details, 1)]
+        chances = [details[0].index_select(1, self.options)] if self.legal.numel() else []
+        return [*self._actions(log_probs, mean), *state, *chances, torch.cat(details, 1)]
 
     def _actions(self, log_probs: Tensor, mean: Tensor) -> list[Tensor]:
         actions, choice, dimension = [], 0, 0

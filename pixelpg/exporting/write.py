@@ -23,7 +23,7 @@ from pixelpg.specs import SOLO, AgentSpecs, Input, Picture
 from pixelpg.storage.files import PathLike, checked_file, write_atomically
 from pixelpg.storage.policies import load_policy
 
-VERSION, OPSET = 2, 18
+VERSION, OPSET = 3, 18
 STEPS, BATCH = 8, 3
 TOLERANCE = 0.05  # of a probability or a mean; a resized pixel may round the other way
 
@@ -60,7 +60,7 @@ def write_model(run: PathLike, out: PathLike, trust: bool) -> Exported:
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this machine
     facts = {"format_version": VERSION, "version": __version__, "step": saved.step}
-    facts |= {"env": saved.env.id, "frame_skip": saved.env.frame_skip}
+    facts |= {"env": saved.env.id.for_sharing(), "frame_skip": saved.env.frame_skip}
     onnx.helper.set_model_props(model, {f"pixelpg.{k}": str(v) for k, v in facts.items()})
     onnx.checker.check_model(model)
     write_atomically(path, model.SerializeToString())
@@ -147,7 +147,8 @@ class _Reference:
         alone = self._team.model_copy(update={"agents": (SOLO,), "inputs": tuple(leaves)})
         self._preprocessor = Preprocessor(AgentSpecs(teams={SOLO: alone}), BATCH)
         last = graph.ports[-1]
-        self._stateful = graph.outputs[-2].endswith("next_state")
+        self._next_state = next((x for x in graph.outputs if x.endswith("next_state")), None)
+        self._stateful = self._next_state is not None
         self._state = np.zeros((BATCH, *last.shape), last.dtype)
 
     def feed(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -172,8 +173,8 @@ class _Reference:
 
     def check(self, results: dict[str, np.ndarray]) -> float:
         outputs = [results[name] for name in self._graph.outputs]
-        if self._stateful:
-            self._state = outputs[-2]
+        if self._next_state:
+            self._state = results[self._next_state]
         log_probs, mean, _ = (part[0].detach() for part in self._actor.acted.distribution)
         chances, means = np.split(outputs[-1], [log_probs[0].numel()], axis=1)
         chances = chances.reshape(log_probs.shape)

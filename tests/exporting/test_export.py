@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import cv2
 import gymnasium as gym
 import numpy as np
 import onnxruntime
@@ -46,7 +47,7 @@ def test_a_plain_policy_goes_from_a_batch_of_frames_to_actions(cli, corners, tmp
     session = opened(tmp_path / "a.onnx")
     for lit in ([2], [3, 1, 0, 2, 2]):
         results = run_model(session, {"observation": np.stack([corner(each) for each in lit])})
-        assert {name: value.tolist() for name, value in results.items()} == {"action": lit}
+        assert results["action"].tolist() == results["probabilities"].argmax(1).tolist() == lit
     assert b"site-packages" not in (tmp_path / "a.onnx").read_bytes()
 
 
@@ -149,6 +150,11 @@ def test_a_policy_that_stacks_frames_starts_from_a_state_of_zeros(train, cli, tm
         (predicted,) = pixelpg.predict(run, [tmp_path / "frame.png"])
         assert alone[0][lit] == predicted["action"] == expected.action == lit
         assert predicted["probabilities"] == pytest.approx(expected.probabilities)
+        assert alone[2][lit] == pytest.approx(expected.probabilities, abs=0.01)
+        net = cv2.dnn.readNetFromONNX(str(tmp_path / "a.onnx"))
+        net.setInput(corner(lit)[None], "observation")
+        net.setInput(zeros[:1], "state")
+        assert net.forward("probabilities")[0] == pytest.approx(alone[2][lit], abs=0.01)
 
 
 def test_stacked_vectors_pass_through_the_state(train, tmp_path):
@@ -157,6 +163,6 @@ def test_stacked_vectors_pass_through_the_state(train, tmp_path):
     feed = {"state": np.zeros((1, 8), np.float32)}
     seen = np.random.default_rng(0).normal(size=(4, 4)).astype(np.float32)
     for observation in seen:
-        action, feed["state"] = session.run(None, feed | {"observation": observation[None]})
+        action, feed["state"], _ = session.run(None, feed | {"observation": observation[None]})
         assert action[0] == agent.act(observation, greedy=True)
     assert np.array_equal(feed["state"][0], seen[-2:].ravel())

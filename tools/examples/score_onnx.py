@@ -27,9 +27,9 @@ def play(session: onnxruntime.InferenceSession, env: gym.Env, seed: int, noops: 
         observation, *_ = env.unwrapped.step(0)
     ports = [port for port in session.get_inputs() if port.name == "state"]
     state = {port.name: np.zeros((1, port.shape[1]), np.float32) for port in ports}
-    score, done = 0.0, False
+    outputs, score, done = ["action", *(["next_state"] if state else [])], 0.0, False
     while not done:
-        action, *next_state = session.run(None, {"observation": observation[None], **state})
+        action, *next_state = session.run(outputs, {"observation": observation[None], **state})
         state = dict(zip(state, next_state, strict=True))
         observation, reward, terminated, truncated, _ = env.step(action[0])
         score, done = score + float(reward), terminated or truncated
