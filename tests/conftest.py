@@ -10,6 +10,7 @@ import pytest
 from hypothesis import settings
 
 pytest_plugins = ["tests.saved_runs"]
+collect_ignore = [] if os.name == "posix" else ["training/launch"]  # these send POSIX signals
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

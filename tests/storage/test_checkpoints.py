@@ -1,7 +1,6 @@
 import contextlib
 import json
 import os
-import resource
 import shlex
 import stat
 import tempfile
@@ -114,6 +113,7 @@ def test_weights_that_are_not_finite_are_not_saved(run):
 @contextlib.contextmanager
 def room_for(size):
     """Writes past this size really fail, as on a full disk."""
+    resource = pytest.importorskip("resource")
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:

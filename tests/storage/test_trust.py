@@ -305,6 +305,7 @@ def test_a_runs_name_stays_text_in_a_plot(stranger, cli, tmp_path):
     assert f"ppo ({name})" in ElementTree.parse("out.svg").getroot().itertext()
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs a named pipe")
 def test_a_pipe_or_a_loop_in_a_run_hangs_nothing(stranger, cli, tmp_path):
     stranger({})
     (log := tmp_path / "run/metrics.jsonl").unlink()

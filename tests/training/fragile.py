@@ -33,8 +33,8 @@ TINY = {
 }
 TINY_FLAGS = [word for key, value in TINY.items() for word in ("--set", f"{key}={value}")]
 SIGNALS = {
-    "die": signal.SIGKILL,
-    "freeze": signal.SIGSTOP,
+    "die": getattr(signal, "SIGKILL", signal.SIGTERM),
+    "freeze": getattr(signal, "SIGSTOP", None),
     "ctrl-c": signal.SIGINT,
     "terminate": signal.SIGTERM,
 }

@@ -55,7 +55,7 @@ SCENARIOS = {
 PATIENCE_SECONDS, LOGGED = 300, 20
 
 # Each attempt is a fork of one process that has loaded torch, which saves seconds on every one.
-FORKS = multiprocessing.get_context("forkserver")
+FORKS = multiprocessing.get_context("forkserver" if os.name == "posix" else "spawn")
 FORKS.set_forkserver_preload(["pixelpg.training.session", "pixelpg.training.api"])
 
 
