@@ -101,7 +101,8 @@ class Actor:
 
     def __init__(self, policy: Policy, columns: int) -> None:
         self.policy = policy
-        self._carry = torch.zeros(columns, policy.carry_size)
+        self._device = policy.epsilon.device
+        self._carry = torch.zeros(columns, policy.carry_size, device=self._device)
 
     def decide(
         self,
@@ -114,8 +115,11 @@ class Actor:
         if noise is None:
             noise = np.zeros((len(first), self.policy.noise_size), np.float32)
         arrays = Inputs(tuple(obs), mask, first, self._carry)  # type: ignore[arg-type]
-        self.inputs = tree_map(lambda x: torch.as_tensor(x)[None], arrays)
-        self.acted, self._carry = self.policy.act(self.inputs, torch.from_numpy(noise)[None])
+        self.inputs = tree_map(lambda x: torch.as_tensor(x).to(self._device)[None], arrays)
+        acted, self._carry = self.policy.act(
+            self.inputs, torch.from_numpy(noise).to(self._device)[None]
+        )
+        self.acted = tree_map(torch.Tensor.cpu, acted)
         return self.acted.action[0].numpy()
 
     @property

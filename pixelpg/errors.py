@@ -101,6 +101,14 @@ def printable(name: object) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(name))
 
 
+def brief(value: object) -> str:
+    """The start of a value, to quote in a message."""
+    try:
+        return f"{value!r:.60}"
+    except ValueError:  # Python won't spell an integer of thousands of digits
+        return "a huge number"
+
+
 def command_line(words: Iterable[object]) -> str:
     """A command to be typed into this system's shell."""
     join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join

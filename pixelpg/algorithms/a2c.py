@@ -8,11 +8,10 @@ from torch import Tensor
 from pixelpg import parts
 
 DEFAULTS: dict[str, dict[str, Any]] = {
-    "any": {"optim.name": "rmsprop", "learn.rollout_steps": 5},
     "pixels": {"steps": 80_000, "learn.rollout_steps": 8},
     "motion": {"learn.rollout_steps": 16},
     "atari": {"learn.rollout_steps": 16},
-    "vector": {"optim.lr": [3e-3, 0]},
+    "vector": {"optim.name": "rmsprop", "optim.lr": [3e-3, 0], "learn.rollout_steps": 5},
     "other_encoder": {"optim.name": "rmsprop", "optim.lr": [7e-4, 0]},
 }
 

@@ -25,6 +25,7 @@ from pixelpg.backend.guard import TICK_SECONDS
 from pixelpg.errors import Audience, InputError, RunError, printing_notices
 
 PR_SET_PDEATHSIG = 1
+SAFE_PATH = "PYTHONSAFEPATH"
 EXIT_SECONDS = 3.0  # from the end of its pipe to the end of the process
 
 
@@ -60,8 +61,8 @@ def pack(message: Any) -> bytes:
 class Pipe:
     """One end of the pipe between a parent and its child."""
 
-    def __init__(self, connection: Connection) -> None:
-        self.connection = connection
+    def __init__(self, connection: Any) -> None:  # whose class differs on Windows
+        self.connection: Connection = connection
 
     def send(self, message: Any) -> None:
         with contextlib.suppress(OSError):  # a death shows when its answer is due
@@ -98,9 +99,9 @@ class Child(Pipe):
             with theirs:
                 self._process = get_context("loky").Process(
                     target=_run_child,
-                    args=(main, theirs, detached, Audience.uses_flags),
+                    args=(main, theirs, detached, Audience.uses_flags, SAFE_PATH in os.environ),
                     # With a safe path, no file in the working folder passes for a library.
-                    env={**variables, "PYTHONSAFEPATH": "1"},
+                    env={**variables, SAFE_PATH: "1"},
                 )
                 self._process.start()
         except OSError as error:
@@ -150,8 +151,15 @@ class Child(Pipe):
 
 
 def _run_child(
-    main: Callable[[Pipe], object], connection: Connection, detached: bool, uses_flags: bool
+    main: Callable[[Pipe], object],
+    connection: Connection,
+    detached: bool,
+    uses_flags: bool,
+    keep_safe_path: bool,
 ) -> None:
+    if not keep_safe_path:  # a program that the game starts must find the modules beside it
+        del os.environ[SAFE_PATH]
+    multiprocessing.set_start_method(None, force=True)  # a game's own processes mustn't get loky's
     if detached and sys.platform != "win32":
         os.setsid()
     if sys.platform == "linux":  # the thread below can't run while native code holds the GIL

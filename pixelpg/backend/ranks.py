@@ -1,9 +1,10 @@
 """The synchronous workers of one job. A lone process is a job of one."""
 
+import itertools
 import os
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
@@ -13,6 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from pixelpg.backend.serialise import from_bytes, to_bytes
 from pixelpg.errors import PeerLost
 
 JOIN_SECONDS = 600
@@ -88,29 +90,46 @@ class Ranks:
         """Every worker's value, by rank. Without `to_all`, only the leader gets them."""
         if self.size == 1:
             return [value]
-        values: list[Any] = [None] * self.size
-        with self._talking():
-            if to_all:
-                dist.all_gather_object(values, value, self._host_group)
-            else:
-                dist.gather_object(value, values if self.leads else None, 0, self._host_group)
+        if not self.leads:
+            self._send(value, [0], self._host_group)
+            return self._receive(0, self._host_group) if to_all else []
+        values = [value, *(self._receive(rank, self._host_group) for rank in self._others)]
+        if to_all:
+            self._send(values, self._others, self._host_group)
         return values
 
     def broadcast(self, value: Any) -> Any:
         """The leader's value."""
-        box = [value]
-        if self.size > 1:
-            with self._talking():
-                dist.broadcast_object_list(box, 0, self._patient_group)
-        return box[0]
+        if not self.leads:
+            return self._receive(0, self._patient_group)
+        self._send(value, self._others, self._patient_group)
+        return value
 
     def scatter(self, values: list[Any]) -> Any:
         """This worker's entry in the leader's list."""
-        box = values[:1] or [None]
-        if self.size > 1:
+        if not self.leads:
+            return self._receive(0, self._host_group)
+        for rank in self._others:
+            self._send(values[rank], [rank], self._host_group)
+        return values[0]
+
+    @property
+    def _others(self) -> range:
+        return range(1, self.size)
+
+    def _send(self, value: Any, ranks: Sequence[int], group: Any) -> None:
+        """As tensors and JSON. torch's calls for objects would unpickle what the network brings."""
+        if ranks:
+            data = torch.frombuffer(bytearray(to_bytes(value)), dtype=torch.uint8)
             with self._talking():
-                dist.scatter_object_list(box, values if self.leads else None, 0, self._host_group)
-        return box[0]
+                for rank, tensor in itertools.product(ranks, (torch.tensor([len(data)]), data)):
+                    dist.send(tensor, rank, group)
+
+    def _receive(self, rank: int, group: Any) -> Any:
+        with self._talking():
+            dist.recv(size := torch.zeros(1, dtype=torch.int64), rank, group)
+            dist.recv(data := torch.empty(int(size), dtype=torch.uint8), rank, group)
+        return from_bytes(data.numpy().tobytes())
 
     @contextmanager
     def _talking(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import re
 import sys
@@ -111,8 +112,9 @@ def computing(device: torch.device, threads: int) -> Iterator[None]:
     # Reading the older `allow_tf32` raises once the caller has used these.
     before = torch.get_num_threads(), cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
     torch.set_num_threads(threads)
+    on_device = torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
     try:
-        with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
+        with on_device, _float32_products():
             yield
     except torch.OutOfMemoryError:
         raise RunError(
@@ -124,6 +126,22 @@ def computing(device: torch.device, threads: int) -> Iterator[None]:
         if (cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision) != before[1:]:
             cudnn.allow_tf32 = before[1] == "tf32"
             cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before[1:]
+
+
+@contextlib.contextmanager
+def _float32_products() -> Iterator[None]:
+    """Muon amplifies the rounding of TF32, which the caller may have allowed."""
+    matmuls: list[Any] = [torch.backends.cuda.matmul, torch.backends.mkldnn.matmul]  # type: ignore[attr-defined]
+    before, overall = [each.fp32_precision for each in matmuls], "highest"
+    with contextlib.suppress(RuntimeError):  # reading it fails once the caller has set those above
+        overall = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(overall)
+        for each, precision in zip(matmuls, before, strict=True):
+            each.fp32_precision = precision
 
 
 def usable_cores() -> int:
@@ -160,6 +178,9 @@ def free_memory(device: torch.device) -> int:
 
 
 def check_fits(size: int, device: torch.device, what: str, fix: str) -> None:
+    if size > free_memory(device):  # an earlier run in this process may still hold some
+        gc.collect()
+        torch.cuda.empty_cache()
     if size > (free := free_memory(device)):
         raise InputError(
             f"{what} needs {size / 1e9:,.1f} GB, but {device} has {free / 1e9:,.1f} GB free. {fix}"

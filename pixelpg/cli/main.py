@@ -47,6 +47,7 @@ def run(arguments: list[str], program: str = "pixelpg") -> int:
             command.make_context(program, list(arguments)) as context,
         ):
             command.invoke(context)
+        sys.stdout.flush()
         return 0
     except typer.Exit as done:
         return done.exit_code
@@ -61,6 +62,9 @@ def run(arguments: list[str], program: str = "pixelpg") -> int:
         if error.__cause__:  # the user's own code failed
             traceback.print_exception(error.__cause__)
         return _fail(1, str(error))
+    except BrokenPipeError:  # whoever read the output has read enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except KeyboardInterrupt as stop:
         return _fail(130, str(stop) or "interrupted")
     except (Exception, SystemExit) as error:  # the user's own code may call sys.exit

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from pixelpg.config.layers import merge, parse_assignments, read_file
+from pixelpg.config.layers import Layer, parse_assignments
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A run folder, or a policy file.")]
 Runs = Annotated[list[Path], Argument(metavar="RUN...", help="Run folders.")]
@@ -38,6 +38,6 @@ def given(context: Context, **changes: Any) -> dict[str, Any]:
     return {key: value for key, value in params.items() if key not in ("as_json", "assignments")}
 
 
-def settings(file: Path | None, assignments: list[str] | None) -> dict[str, Any]:
+def settings(file: Path | None, assignments: list[str] | None) -> tuple[Path | None, Layer]:
     """`--config`, and `--set` over it."""
-    return merge(read_file(file) if file else {}, parse_assignments(assignments or ()))
+    return file, parse_assignments(assignments or ())

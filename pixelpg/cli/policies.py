@@ -11,6 +11,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from pixelpg.cli import options
+from pixelpg.config.layers import parse_assignments
 from pixelpg.errors import RunError, printable
 
 Changes = Annotated[
@@ -55,7 +56,7 @@ def evaluate(
     from pixelpg.evaluation.reports import describe_evaluation
 
     with _stdout_reserved():
-        runs, config = run if len(run) > 1 else run[0], options.settings(None, assignments)
+        runs, config = run if len(run) > 1 else run[0], parse_assignments(assignments or ())
         report = evaluate(**options.given(context, run=runs, config=config))
     print(json.dumps(report) if as_json else describe_evaluation(report))
     if report.get("failed"):
@@ -126,7 +127,7 @@ def compare(
     from pixelpg.evaluation.reports import describe_comparison
 
     with _stdout_reserved():
-        report = compare(**options.given(context, config=options.settings(None, assignments)))
+        report = compare(**options.given(context, config=parse_assignments(assignments or ())))
     print(json.dumps(report) if as_json else describe_comparison(report))
 
 

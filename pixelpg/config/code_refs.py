@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import inspect
+import linecache
 import os
 import re
 import sys
@@ -12,6 +13,7 @@ from pathlib import Path, PureWindowsPath
 from types import ModuleType
 from typing import Any, Self
 
+import cloudpickle
 import gymnasium as gym
 
 from pixelpg.backend.guard import EnvGuard, our_folder
@@ -24,6 +26,7 @@ _SECRET_NAME = re.compile(
 )
 # An absolute path anywhere in the text, an address, or a long run of letters and digits.
 _PRIVATE_TEXT = re.compile(r"(^|[\s=,:])([/~]\S*/|[A-Za-z]:\\)|://|(?=\w*\d)(?=\w*[A-Za-z])\w{20}")
+_sources: dict[str, bytes] = {}  # of the modules that have run, so that an edited one runs again
 
 
 class CodeRef(str):
@@ -158,28 +161,38 @@ def _rebuild(name: str, target: Any, specs: list[gym.envs.registration.EnvSpec])
     return CodeRef.carrying(name, target)
 
 
-def _import_module(module: str) -> ModuleType:
+def _import_module(name: str) -> ModuleType:
     # `python -m` has the working folder on its path; the installed command should act the same.
     if str(our_folder()) not in sys.path:
         sys.path.append(str(our_folder()))
-    return importlib.import_module(module)
+    module = importlib.import_module(name)
+    file = getattr(module, "__file__", None) or ""
+    if name != "__main__" and file.endswith(".py") and Path(file).is_file():
+        source = Path(file).read_bytes()
+        if _sources.setdefault(name, source) != source:
+            _run_source(module, source)
+    return module
 
 
 def _import_file(location: str) -> ModuleType:
     path = (our_folder() / Path(location).expanduser()).resolve()
     if not path.is_file():
         raise InputError(f"there is no file {path}. Check the path before the colon.")
-    name = f"_pixelpg_user_{zlib.crc32(bytes(path)):08x}"
-    if name in sys.modules:
+    name, source = f"_pixelpg_user_{zlib.crc32(bytes(path)):08x}", path.read_bytes()
+    if name in sys.modules and _sources.get(name) == source:
         return sys.modules[name]
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # the file may import its siblings
-    spec = importlib.util.spec_from_file_location(name, path)
-    assert spec and spec.loader
-    module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except BaseException:
-        del sys.modules[name]
-        raise
+    module = sys.modules[name] = ModuleType(name)
+    module.__file__ = str(path)
+    cloudpickle.register_pickle_by_value(module)  # another process can't import it by this name
+    _run_source(module, source)
     return module
+
+
+def _run_source(module: ModuleType, source: bytes) -> None:
+    """Not through cached bytecode, which can miss an edit made within the same second."""
+    _sources[module.__name__] = b""
+    linecache.checkcache(module.__file__)
+    exec(compile(source, str(module.__file__), "exec"), vars(module))
+    _sources[module.__name__] = source

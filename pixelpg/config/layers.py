@@ -12,7 +12,7 @@ import tomli_w
 from pydantic import ValidationError
 
 from pixelpg.config.settings import Config, Section, TeamSettings, entries
-from pixelpg.errors import InputError, suggest
+from pixelpg.errors import InputError, brief, suggest
 
 Layer = dict[str, Any]
 MAX_FILE_BYTES = 1_000_000
@@ -24,6 +24,10 @@ ENDLESS_KEY = re.compile(
 RECIPES = Path(__file__).with_name("recipes.toml")
 Tables = Mapping[str, type[Section]]  # the learners' tables of settings, by name
 Table = TypeVar("Table", bound=Section)
+
+
+class UnknownSetting(InputError):
+    pass
 
 
 def read_file(path: Path) -> Layer:
@@ -144,10 +148,15 @@ def default_layer(asked: Config, recipe: Recipe, own: Mapping[str, Mapping[str, 
             return [expand(source.get(name, {})) for name in names for source in (book, own)]
 
         other = recipe.name != "vector" and encoder.lower() != "fast"
+        names = [recipe.name, *recipe.additions, *(["other_encoder"] if other else [])]
+        specific = flatten(merge(*(expand(own.get(name, {})) for name in names)))
+        # The learner's defaults for any recipe give way only to its own for this one.
+        general = flatten(expand(own.get("any", {}))).items()
         return merge(
-            *named("any", recipe.name, *recipe.additions),
+            *named(recipe.name, *recipe.additions),
             expand(recipe.measured),
             *(named("other_encoder") if other else []),
+            *(nested(path, value) for path, value in general if path not in specific),
         )
 
     shared, teams = for_encoder(asked.model.encoder), {}
@@ -165,11 +174,11 @@ def validate(layer: Layer, tables: Tables | None = None) -> Config:
     """Without `tables`, which need torch, the learners' own settings are kept unchecked."""
     tables = tables or {}
     own = {name: check_table(t, layer.get(name, {}), f"{name}.") for name, t in tables.items()}
-    config = check_table(Config, layer | own)
+    known = setting_names(Config.model_validate(own))
+    config = check_table(Config, layer | own, known=known)
     for name, value in (config.model_extra or {}).items():
         if name not in own and (tables or not isinstance(value, dict)):
-            known = setting_names(Config.model_validate(own))
-            raise InputError(_unknown(name, value, known))
+            raise _unknown(name, value, known)
     for name in config.teams:
         _check_team(config, name, strict=bool(tables))
     for key, value in config.env.model_dump(include={"kwargs", "wrappers"}).items():
@@ -184,7 +193,9 @@ def validate(layer: Layer, tables: Tables | None = None) -> Config:
     return config
 
 
-def check_table(table: type[Table], values: Any, prefix: str = "") -> Table:
+def check_table(
+    table: type[Table], values: Any, prefix: str = "", known: Sequence[str] = ()
+) -> Table:
     """The checked values, or an error that names the setting and the fix."""
     try:
         return table.model_validate(values)
@@ -193,14 +204,14 @@ def check_table(table: type[Table], values: Any, prefix: str = "") -> Table:
     key = prefix + ".".join(part for part in problem["loc"] if isinstance(part, str))
     key, value = key.rstrip("."), problem["input"]
     if problem["type"] == "extra_forbidden":
-        known = [prefix + name for name in setting_names(table.model_construct())]
-        raise InputError(_unknown(key, value, known + setting_names(Config())))
+        own = [prefix + name for name in setting_names(table.model_construct())]
+        raise _unknown(key, value, [*own, *(known or setting_names(Config()))])
     reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if problem["type"] == "tuple_type":
         reason = "should be a list"
     elif problem["type"] in ("model_type", "dict_type"):
         reason = f"is a table: set one of its keys, as in {key}.KEY=VALUE"
-    raise InputError(f"{key} {reason} (got {value!r:.60}).")
+    raise InputError(f"{key} {reason} (got {brief(value)}).")
 
 
 def to_toml(config: Config) -> str:
@@ -215,18 +226,21 @@ def _check_team(config: Config, name: str, strict: bool) -> None:
     prefix = f"teams.{name}."
     for key, own in config.teams[name].tables.items():
         shared = getattr(config, key) if key in config.team_tables else None
+        if shared is not None and not isinstance(own, dict):
+            raise InputError(f"{prefix}{key} is a table: set one of its keys.")
         if not isinstance(own, dict) or (strict and shared is None):
             known = [*TeamSettings.model_fields, *setting_names(config.for_team(""))]
-            raise InputError(_unknown(prefix + key, own, [prefix + each for each in known]))
+            raise _unknown(prefix + key, own, [prefix + each for each in known])
         if isinstance(shared, Section):
             check_table(type(shared), dict(shared) | own, f"{prefix}{key}.")
     for key in config.teams[name].tables.get("learn", {}).keys() & {"rollout_steps", "life_loss"}:
         raise InputError(f"all teams share learn.{key}; set it outside teams.{name}.")
 
 
-def _unknown(key: str, value: Any, known: list[str]) -> str:
+def _unknown(key: str, value: Any, known: list[str]) -> UnknownSetting:
     if isinstance(value, dict):
         key = ".".join((key, *next(iter(flatten(value)), ())))
     elsewhere = [name for name in known if name.endswith("." + key.rpartition(".")[2])]
     hint = f" Did you mean {' or '.join(map(repr, dict.fromkeys(elsewhere)))}?" if elsewhere else ""
-    return f"unknown setting {key!r}.{hint or suggest(key, known)} docs/settings.md lists them all."
+    hint = hint or suggest(key, known)
+    return UnknownSetting(f"unknown setting {key!r}.{hint} docs/settings.md lists them all.")

@@ -208,6 +208,12 @@ class TeamSettings(Section):
     load: Annotated[str, Fixed.BY_CHECKPOINT] = ""
     """A run or policy file from which the team takes its network and starting weights."""
 
+    @model_validator(mode="after")
+    def _name_encoder(self) -> "TeamSettings":
+        if isinstance(model := self.tables.get("model"), dict) and callable(model.get("encoder")):
+            self.tables["model"] = model | {"encoder": CodeRef.of(model["encoder"])}
+        return self
+
     @property
     def tables(self) -> dict[str, Any]:
         return self.model_extra or {}

@@ -6,9 +6,11 @@ live: it has a value and no weight. `first` starts an episode and resets memory 
 a lost Atari life is `terminated` with no `first` after it.
 """
 
+import functools
 import itertools
 import math
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from numbers import Real
 from statistics import fmean
@@ -25,6 +27,8 @@ from pixelpg.specs import AgentSpecs, State
 # Seeds fit 31 bits, as some simulators need. Evaluation has the lower half and training the upper.
 SEED_HALF = 2**30
 MAX_REPLAYED_STEPS = 100_000
+REPEATS, COMPARED_STEPS = 3, 8  # a game that ignores its seed may repeat a few steps by chance
+Calls = deque[tuple[int, Any]]  # calls of the games' methods, each with how many steps ago it was
 
 
 class Rows(NamedTuple):
@@ -231,28 +235,61 @@ class EnvBatch(EpisodeTracker):
             states.append({"seed": self._seeds[env], "history": history, "crc": checksums[env]})
         return states
 
-    def restore(self, snapshot: list[State]) -> TimeStep | None:
-        """Replay the episodes so far. Gives their rows, or None if they came out differently."""
-        self.reset([state["seed"] for state in snapshot])
-        histories = [state["history"] for state in snapshot]
+    @functools.cached_property
+    def repeats(self) -> bool:
+        """Whether a seed and some random actions, played several times, give the same each time."""
+        if not self.backend.independent:
+            return False
+        traces = {self._trace() for _ in range(REPEATS)}
+        return len(traces) == 1
+
+    def restore(self, snapshot: list[State], calls: Calls | None = None) -> TimeStep | None:
+        """Replay the episodes so far. Gives their rows, or None if they came out differently.
+
+        It makes the `calls` at their times, and takes out each one that it has made.
+        """
+        histories, calls = [state["history"] for state in snapshot], calls or deque()
         lengths = np.array(
             [max((len(x) for xs in h.values() for x in xs), default=0) for h in histories]
         )
-        for t in range(lengths.max()):
-            if not self.live[lengths > t].any(1).all():
-                return None
-            actions = self._column(histories, lengths, t, 0)
-            probabilities = (
-                self._column(histories, lengths, t, 1) if self.specs.neighbours else None
-            )
-            try:
-                self._advance(actions, probabilities, lengths > t)
-            except Unresponsive:
-                raise
-            except RunError:  # the replay went another way, where this action is illegal
+        self.reset([])
+        for age in range(lengths.max(), -1, -1):  # steps before now, at which all the episodes end
+            while calls and calls[0][0] > age:
+                self.backend.call(*calls.popleft()[1])
+            if seeds := {
+                env: snapshot[env]["seed"] for env in np.flatnonzero(lengths == age).tolist()
+            }:
+                self._start(self.backend.reset, seeds)
+            while calls and calls[0][0] == age:
+                self.backend.call(*calls.popleft()[1])
+            if age and not self._replay_step(histories, lengths >= age, age):
                 return None
         same = self._checksums() == [state["crc"] for state in snapshot]
         return TimeStep(self.rows(), [], 0) if same else None
+
+    def _replay_step(self, histories: list[State], envs: np.ndarray, age: int) -> bool:
+        # An environment whose episode hasn't begun borrows another's row, which isn't used.
+        sources = [histories[env] for env in np.where(envs, np.arange(self.count), envs.argmax())]
+        fields = [
+            {
+                team: np.concatenate([each[team][field][-age] for each in sources])
+                for team in self.specs.teams
+            }
+            for field in range(2 if self.specs.neighbours else 1)
+        ]
+        if not self.live[envs].any(1).all():
+            return False
+        try:
+            self._advance(fields[0], fields[-1] if self.specs.neighbours else None, envs)
+        except Unresponsive:
+            raise
+        except RunError:  # the replay went another way, where this action is illegal
+            return False
+        return True
+
+    def _trace(self) -> int:
+        steps = itertools.islice(play_at_random(self, SEED_HALF), COMPARED_STEPS)
+        return hash(tuple(map(checksum, steps)))
 
     def _start(self, reset: Callable[[dict[int, int]], RawStep], seeds: dict[int, int]) -> None:
         self._seeds |= seeds
@@ -284,14 +321,6 @@ class EnvBatch(EpisodeTracker):
         members = len(self.specs.teams[team].agents)
         return slice(env * members, (env + 1) * members)
 
-    def _column(self, histories: list[State], lengths: np.ndarray, t: int, field: int) -> ByTeam:
-        """Step `t` of one field of the histories. Those that have ended borrow the longest's."""
-        sources = np.where(lengths > t, np.arange(self.count), lengths.argmax())
-        return {
-            team: np.concatenate([histories[env][team][field][t] for env in sources])
-            for team in self.specs.teams
-        }
-
     def _checksums(self) -> list[int]:
         checksums = [0] * self.count
         for team, rows in self.rows().items():
@@ -304,10 +333,15 @@ class EnvBatch(EpisodeTracker):
         return checksums
 
 
+def checksum(timestep: TimeStep) -> int:
+    arrays = [x for rows in timestep.teams.values() for x in (*rows.obs, rows.reward)]
+    return zlib.crc32(b"".join(array.tobytes() for array in arrays))
+
+
 def _lives_in(raw: RawStep) -> np.ndarray:
     """NaN where an info doesn't say."""
     lives = [one_value(info.get(LIVES_KEY)) if info else None for info in raw.info.flat]
-    return np.array(lives, float).reshape(raw.info.shape)
+    return np.reshape([x if isinstance(x, Real) else np.nan for x in lives], raw.info.shape)
 
 
 def play_at_random(

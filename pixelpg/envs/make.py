@@ -94,7 +94,8 @@ def _explaining(settings: EnvSettings) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         # With no arguments to blame, a TypeError is a bug in the game, whose traceback should show.
-        bad_argument = isinstance(error, TypeError) and settings.kwargs
+        registered = not (name.is_code or name.is_whole_game or name.is_instance)
+        bad_argument = isinstance(error, TypeError) and (settings.kwargs or registered)
         if bad_argument or isinstance(error, ImportError | gym.error.Error):
             raise InputError(
                 f"can't make {name}: {error}\nCheck env.kwargs, and install what it needs."

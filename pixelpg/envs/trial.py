@@ -27,7 +27,7 @@ from pixelpg.envs.wrappers import time_limit, unsaved_statistics
 from pixelpg.errors import InputError
 from pixelpg.preprocessing.actions import describe_actions
 from pixelpg.preprocessing.frames import ScaleCheck
-from pixelpg.preprocessing.observations import label, offers_inputs
+from pixelpg.preprocessing.observations import check_ranges, label, offers_inputs
 from pixelpg.preprocessing.preprocessor import RawStep
 from pixelpg.preprocessing.teams import Agents, make_specs
 from pixelpg.progress import progress
@@ -130,6 +130,8 @@ def try_game(asked: Config) -> Trial:
     single = asked.model_copy(update={"frames": asked.frames.model_copy(update={"stack": 1})})
     with contextlib.ExitStack() as stack:
         env = _opened(settings, stack)
+        for harm in unsaved_statistics(env)[0]:
+            raise InputError(harm)
         agents = _agents_of(env, settings)
         trial = _declared(env, settings, agents, make_specs(agents, single)[0])
         trial = dataclasses.replace(trial, frame_skip=_frame_skip(asked, trial))
@@ -172,6 +174,9 @@ def try_game_for(specs: AgentSpecs, settings: EnvSettings, other_game: bool = Fa
     scales = ScaleCheck(specs)
     for observations_seen in trial.agents.samples if other_game else ():
         scales.see(observations_seen)
+    for agent, team in specs.agents.items() if other_game else ():
+        samples = [sample[agent] for sample in trial.agents.samples if agent in sample]
+        check_ranges(agents.spaces[agent][0], team.own_inputs, samples)
     return trial
 
 
@@ -226,7 +231,7 @@ def _declared(env: Any, settings: EnvSettings, agents: Agents, specs: AgentSpecs
         time_limit=time_limit(env),
         emulator=emulator,
         frame_skip=env.unwrapped.frame_skip if settings.id.is_whole_game else 1,
-        notes=tuple(unsaved_statistics(env)),
+        notes=tuple(itertools.chain(*unsaved_statistics(env))),
     )
 
 

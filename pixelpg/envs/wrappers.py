@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import itertools
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ from pixelpg.specs import SOLO
 
 WRAPPER_FORMS = 'Give package.module:name or path/file.py:name, or {id = "...", argument = value}.'
 _UNSHAPED: Mapping[Any, None] = defaultdict(lambda: None)
+_CONTINUOUS = gym.wrappers.ClipAction, gym.wrappers.RescaleAction
 OLD_GYM = "That is the old Gym API: port it to Gymnasium, or wrap it with shimmy."
 
 
@@ -46,6 +48,25 @@ def method_of(env: Any, name: str) -> Callable[..., Any]:
     return method
 
 
+def action_wrapper_above_mask(env: Any) -> tuple[str, bool]:
+    """The name of a wrapper that renumbers the actions of a mask, if there may be one. And whether
+    a method above any such wrapper gives the mask, in which case the game's own must be ignored."""
+    wrappers = list(layers(env))[:-1]
+    changing = [
+        x for x in wrappers if isinstance(x, gym.ActionWrapper) and not isinstance(x, _CONTINUOUS)
+    ]
+    if not changing:
+        return "", False
+    above = wrappers[: wrappers.index(changing[0]) + 1]
+    if any(hasattr(layer, "action_masks") or hasattr(layer, "legal_moves") for layer in above):
+        return "", True
+    # A wrapper with a `reset` of the user's own may be where the mask comes from.
+    own = (
+        not type(layer).reset.__module__.startswith(("gymnasium.", "pixelpg.")) for layer in above
+    )
+    return "" if any(own) else type(changing[0]).__name__, False
+
+
 def time_limit(env: Any) -> int | None:
     """The most steps that the environment says an episode can have."""
     limits = [getattr(getattr(env, "spec", None), "max_episode_steps", None)]
@@ -59,28 +80,31 @@ def time_limit(env: Any) -> int | None:
     return min((limit for limit in limits if isinstance(limit, int) and limit > 0), default=None)
 
 
-def unsaved_statistics(env: Any) -> list[str]:
-    """A note for each wrapper that normalises by running statistics."""
-    kinds = {
-        "obs_rms": ("NormalizeObservation", "inputs", ""),
-        "return_rms": (
-            "NormalizeReward",
-            "values",
-            ", and a score counted above it isn't the game's",
-        ),
-    }
-    notes = []
-    for attribute, (usual, what, more) in kinds.items():
-        names = [type(x).__name__ for x in layers(env) if attribute in getattr(x, "__dict__", ())]
+def unsaved_statistics(env: Any) -> tuple[list[str], list[str]]:
+    """A sentence on each wrapper that normalises by running statistics: those that would make a
+    score wrong, and the others."""
+    harmful, harmless = list[str](), list[str]()
+    kinds = (
+        ("obs_rms", "NormalizeObservation", "inputs"),
+        ("return_rms", "NormalizeReward", "values"),
+    )
+    for attribute, usual, what in kinds:
+        names = [
+            type(layer).__name__
+            for layer in layers(env)
+            if attribute in getattr(layer, "__dict__", ())
+            and getattr(layer, "update_running_mean", True)
+        ]
         if not names and members_have(env, attribute):
             names = [usual]
-        for name in names:
-            notes.append(
-                f"{name} keeps running statistics that the run doesn't save, so evaluation and "
-                f"resuming start with fresh ones{more}. Leave it "
-                f"out: pixelpg normalises {what} itself."
-            )
-    return notes
+        # A single environment's score is counted beneath NormalizeReward.
+        found = harmful if attribute == "obs_rms" or hasattr(env, "num_envs") else harmless
+        found += [
+            f"{name} keeps running statistics that the run can't save, so evaluation and resuming "
+            f"would start with fresh ones. Leave it out: pixelpg normalises {what} itself."
+            for name in names
+        ]
+    return harmful, harmless
 
 
 def members_have(env: Any, name: str) -> bool:
@@ -307,9 +331,14 @@ class RawRewards:
 
 
 def count_raw_rewards(env: Any, to_be_wrapped: bool) -> RawRewards | None:
-    """Count at the innermost RecordEpisodeStatistics or Monitor, or else beneath `env.wrappers`."""
-    wrappers = list(layers(env))[:-1]
-    recorders = [layer for layer in wrappers if "episode_returns" in getattr(layer, "__dict__", ())]
+    """Count at the innermost RecordEpisodeStatistics or Monitor, or beneath NormalizeReward, or
+    else beneath `env.wrappers`."""
+    recorders = []
+    for wrapper, inner in itertools.pairwise(layers(env)):
+        if "episode_returns" in getattr(wrapper, "__dict__", ()):
+            recorders.append(wrapper)
+        elif "return_rms" in getattr(wrapper, "__dict__", ()):
+            recorders.append(inner)
     if not (recorders or to_be_wrapped):
         return None
     layer = recorders[-1] if recorders else env

@@ -1,9 +1,12 @@
 """A reward for seeing something new within an episode, for games whose own reward is rare."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
 
+from pixelpg.backend.ranks import Ranks
 from pixelpg.learning.buffers import Rollout
 from pixelpg.specs import Picture, State, Team
 
@@ -25,6 +28,13 @@ class Curiosity:
             self._projections[index] = torch.from_numpy(matrix).flatten(0, -2).to(device)
         self._features = torch.zeros(0, 0, FEATURES, device=device)  # [B, steps, FEATURES]
         self._ongoing = torch.zeros(0, 0, dtype=torch.bool, device=device)
+        self._best_reward = 0.0
+
+    def reward_unit(self, rollout: Rollout, ranks: Ranks) -> float:
+        """The power of ten by which to divide small rewards, so that the bonus can't swamp them."""
+        found = ranks.gather(float((rollout.reward * rollout.live)[:-1].max()))
+        best = self._best_reward = max(self._best_reward, *found)
+        return 10.0 ** min(0, math.ceil(math.log10(best) - 1e-6)) if best > 0 else 1.0
 
     @torch.no_grad()
     def novelty(self, rollout: Rollout) -> Tensor:
@@ -52,10 +62,11 @@ class Curiosity:
         return novelty.T.roll(-1, 0) * (rollout.live & ~rollout.terminated)
 
     def state_dict(self) -> State:
-        return {"features": self._features.contiguous(), "ongoing": self._ongoing}
+        features = self._features.contiguous()
+        return {"features": features, "ongoing": self._ongoing, "best_reward": self._best_reward}
 
     def load_state_dict(self, state: State) -> None:
-        device = self._features.device
+        device, self._best_reward = self._features.device, state["best_reward"]
         self._features, self._ongoing = (state[key].to(device) for key in ("features", "ongoing"))
 
     def _project(self, row: tuple[Tensor, ...]) -> Tensor:

@@ -100,9 +100,11 @@ class TeamLearner:
             return {}
         if self._clip_rewards:
             rollout = rollout._replace(reward=rollout.reward.sign())
-        if self._curiosity and (weight := value_at(self._curiosity_weight, progress)):
-            bonus = weight * self._curiosity.novelty(rollout)
-            rollout = rollout._replace(reward=rollout.reward + bonus)
+        if self._curiosity:
+            reward = rollout.reward / self._curiosity.reward_unit(rollout, self._runtime.ranks)
+            if weight := value_at(self._curiosity_weight, progress):
+                reward = reward + weight * self._curiosity.novelty(rollout)
+            rollout = rollout._replace(reward=reward)
         # The statistics change after an update, so that the learner sees what the actor saw. The
         # first rollout is the exception: its actions were all but random whatever the input.
         if not self._calibrated:

@@ -10,29 +10,60 @@ from typing import Any
 
 from pixelpg.algorithms import Q_LEARNING_ALGO, learner_tables, read_preset
 from pixelpg.config.code_refs import CodeRef
-from pixelpg.config.layers import Layer, Tables, expand, flatten, merge, nested, read_file, validate
+from pixelpg.config.layers import (
+    Layer,
+    Tables,
+    UnknownSetting,
+    expand,
+    flatten,
+    merge,
+    nested,
+    read_file,
+    validate,
+)
 from pixelpg.config.setting_types import Fixed
 from pixelpg.config.settings import Config, EnvSettings, ModelSettings, TeamSettings, entries
 from pixelpg.errors import InputError, Untrusted, log
 from pixelpg.specs import AgentSpecs, State
 from pixelpg.storage.files import PathLike
 from pixelpg.storage.migrations import upgrade_config
-from pixelpg.storage.runs import METRICS, RunFolder
+from pixelpg.storage.runs import CONFIG, METRICS, RunFolder
 from pixelpg.storage.trust import Trust
 
-Settings = Mapping[str, Any] | str | os.PathLike[str] | None  # a dict, or a TOML file
+# A dict or a TOML file, or as the command gives them, a file and a dict that goes over it.
+Settings = Mapping[str, Any] | PathLike | tuple[PathLike | None, Layer] | None
 Starts = Mapping[str, State]  # the policies with which teams start, by `teams.NAME.load`
-SAME_GAME = {"id", "kwargs", "wrappers", "info", "max_steps", "from_pixels"}
+SAME_GAME = {"id", "kwargs", "wrappers", "info", "max_steps", "from_pixels", "count", "timeout"}
 
 
 def user_layer(preset: str | None, config: Settings, flags: Mapping[str, Any]) -> Layer:
     """Preset, then file or dict, then the flags that were given. Code becomes `CodeRef`s."""
-    own = read_file(Path(config)) if isinstance(config, str | os.PathLike) else expand(config or {})
-    given = {key: value for key, value in flags.items() if value is not None}
-    if "env" in given:
-        given["env.id"] = CodeRef.of(given.pop("env"))
+    file, own = config if isinstance(config, tuple) else (config, None)
+    if not isinstance(file, str | os.PathLike):
+        file, own = None, own or file
+    named = {key: value for key, value in flags.items() if value is not None}
+    if "env" in named:
+        named["env.id"] = CodeRef.of(named.pop("env"))
+    given = merge(expand(own or {}), expand(named))
+    from_file = upgrade_config(read_file(Path(file))) if file else {}
+    if (
+        file
+        and (run := RunFolder.around(file)).inside(METRICS).exists()
+        and Path(file).name == CONFIG
+    ):
+        try:
+            Trust(run.path).settings(validate(from_file), given)
+        except Untrusted as error:
+            raise InputError(
+                f"{error.reason} If you trust {run.path}, give those settings again yourself, or "
+                f"copy {CONFIG} out of it and give the copy."
+            ) from None
     presets = read_preset(preset) if preset else {}
-    return validate(upgrade_config(merge(presets, own, expand(given)))).given()
+    layer = merge(presets, from_file, upgrade_config(given))
+    with contextlib.suppress(UnknownSetting):
+        return validate(layer).given()
+    # The name that was meant may be in a learner's table. Those load torch, so they come second.
+    return validate(layer, learner_tables()).given()
 
 
 def inherit(user: Layer, start_from: PathLike | None = None) -> tuple[Layer, Starts]:
@@ -151,14 +182,24 @@ def _continuing(run: str, start: State, user: Layer) -> Layer:
     kept = merge(kept, _grouping(_config_beside(run)), {"env": {"from_pixels": env.from_pixels}})
     if any(team["design"].get("q_values") for team in start["teams"].values()):
         kept["algo"] = Q_LEARNING_ALGO
-    if "id" not in asked.env.model_fields_set:
+    named = asked.env.id if "id" in asked.env.model_fields_set else None
+    if "wrappers" in asked.env.model_fields_set:  # so the run's own need no trust
+        env = env if Trust(run).trained_here else env.model_copy(update={"wrappers": ()})
+    if named is None or named.name == env.id.name:
         try:
-            kept["env"] = Trust(run).env(env).model_dump(include=SAME_GAME)
+            kept["env"] = Trust(run).env(env, named).model_dump(include=SAME_GAME)
             kept["game"] = env.game.model_dump(exclude_defaults=True)
         except Untrusted as error:
-            raise InputError(f"{error.reason} Name the environment to train on.") from None
-    elif env.wrappers and "wrappers" not in asked.env.model_fields_set:
-        log.warning(f"the env.wrappers of {run} are left behind: {list(env.wrappers)}.")
+            fix = (
+                "Give its env.wrappers yourself."
+                if env.wrappers
+                else "Name the environment to train on."
+            )
+            raise InputError(f"{error.reason} {fix}") from None
+    elif left := env.for_sharing().model_dump(
+        include={"kwargs", "wrappers"}, exclude_defaults=True
+    ):
+        log.warning(f"{named} is another game than that of {run}, so it doesn't get {left}.")
     settings = merge(kept, {"teams": {name: {"load": run} for name in networks}}, user)
     config = validate(settings)
     for name in (name for name in networks if config.teams[name].load == run):

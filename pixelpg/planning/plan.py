@@ -29,7 +29,7 @@ from pixelpg.planning.inherit import Starts, undo_late_edits
 from pixelpg.planning.notices import notices
 from pixelpg.planning.player import Player, find_player, watch_play
 from pixelpg.planning.recipe import choose_recipe, may_have_player
-from pixelpg.preprocessing.teams import make_specs
+from pixelpg.preprocessing.teams import check_team_names, make_specs
 from pixelpg.specs import AgentSpecs, State
 from pixelpg.storage.runs import Baseline
 
@@ -79,6 +79,7 @@ def make_plan(
     if resumed:
         asked, notes = undo_late_edits(asked, resumed.checkpoint, tables)
         specs = AgentSpecs.model_validate(resumed.checkpoint["layout"])
+        check_team_names(asked, specs.teams)
         trial = trial or try_game_for(specs, asked.env, resumed.other_game)
     trial = trial or try_game(asked)
     measured = choose_recipe(asked, trial), resumed.baseline if resumed else _baseline(trial)

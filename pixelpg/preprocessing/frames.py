@@ -28,6 +28,8 @@ def renderings(rendered: Any) -> list[np.ndarray]:
     pictures = []
     for frame in rendered if listed else [] if rendered is None else [rendered]:
         picture = as_array(frame.convert("RGB") if hasattr(frame, "getpalette") else frame)
+        while picture.ndim > 3 and len(picture) == 1:  # a batch of one
+            picture = picture[0]
         if picture.ndim == 3 and picture.shape[0] in _CHANNELS and picture.shape[2] > 4:
             picture = np.moveaxis(picture, 0, -1)
         if picture.ndim not in (2, 3) or not picture.size or picture.dtype.kind not in "buif":

@@ -66,6 +66,22 @@ def offers_inputs(space: Space, inputs: Sequence[Input]) -> bool:
     return all(shapes.get(spec.path) == spec.source_shape for spec in inputs)
 
 
+def check_ranges(space: Space, inputs: Sequence[Input], samples: Sequence[Any]) -> None:
+    """Refuse another game's pictures if its space says that they are on another scale."""
+    leaves = dict(_leaves(space, ()))
+    for spec in inputs:
+        if not (isinstance(spec, Picture) and isinstance(box := leaves[spec.path], spaces.Box)):
+            continue
+        seen, low, high = _values_at(spec.path, samples), box.low.min(), box.high.max()
+        margin, span = (spec.high - spec.low) / 2, float(high) - float(low)
+        beyond = np.any((seen < spec.low - margin) | (seen > spec.high + margin))
+        if 0 < span < margin or (beyond and 4 * margin < span < math.inf):
+            raise InputError(
+                f"this game's {label(spec.path)} runs from {low:g} to {high:g}, but the policy "
+                f"learned from {spec.low:g} to {spec.high:g}. Scale it as it was in training."
+            )
+
+
 def label(path: Keys) -> str:
     return "observation" + "".join(f"[{key!r}]" for key in path)
 

@@ -83,7 +83,7 @@ class StepReader:
             raise (EnvFault(f"{agent}: {fault}") if self.specs.multi_agent else fault) from None
         raw.observation[at] = observation
         if isinstance(info, (dict, Mapping)):  # the first is much the quicker to test
-            raw.info[at] = info
+            raw.info[at] = dict(info)  # copies of a game may all write to one
         if raw_reward is not None:
             raw.raw_reward[at] = raw_reward
 

@@ -100,11 +100,15 @@ def _group(game: Agents, config: Config) -> dict[str, tuple[str, ...]]:
             )
         else:
             groups |= {agent: (agent,) for agent in members}
-    for name in config.teams.keys() - groups.keys():
-        raise InputError(
-            f"there is no team {name!r}.{suggest(name, groups)} The teams are {list(groups)}."
-        )
+    check_team_names(config, groups)
     return groups
+
+
+def check_team_names(config: Config, teams: Collection[str]) -> None:
+    for name in config.teams.keys() - teams:
+        raise InputError(
+            f"there is no team {name!r}.{suggest(name, teams)} The teams are {list(teams)}."
+        )
 
 
 def checked_graph(given: Any, agents: Collection[str]) -> Graph:

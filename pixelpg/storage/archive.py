@@ -1,7 +1,7 @@
 """A tree of tensors and plain values, as one safetensors file with a version and a checksum.
 
-The metadata key `pixelpg` holds JSON: `format`, `version`, `sha256` and `tree`. In the tree,
-`{"$tensor": name}` and `{"$array": name}` stand for the file's tensors.
+The metadata key `pixelpg` holds JSON: `format`, `version`, `sha256` and `tree`, which refers to the
+file's tensors as `backend/serialise.py` describes.
 """
 
 import contextlib
@@ -15,6 +15,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from pixelpg.backend.serialise import join_tree, split_tree
 from pixelpg.errors import InputError
 from pixelpg.specs import State
 from pixelpg.storage.files import replacing
@@ -64,40 +65,6 @@ def load_archive(path: Path, kind: str | None = None) -> State:
             f"{path} is cut off, damaged or no pixelpg file ({error}). Copy it again, or use one "
             "of the run's checkpoints."
         ) from None
-
-
-def split_tree(tree: State) -> tuple[Any, dict[str, np.ndarray]]:
-    """Plain values and arrays. These also suit another process: a pickled tensor would take its
-    device along, and all of the storage that it is a view of."""
-    arrays: dict[str, np.ndarray] = {}
-    return _pack(tree, "", arrays), arrays
-
-
-def _pack(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
-    if isinstance(value, dict):
-        return {key: _pack(item, f"{name}/{key}", arrays) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_pack(item, f"{name}/{index}", arrays) for index, item in enumerate(value)]
-    is_tensor = hasattr(value, "detach")
-    if not (is_tensor or isinstance(value, np.ndarray)):
-        return value
-    name = name[1:] if name[1:] not in arrays else f"{name[1:]}#{len(arrays)}"
-    arrays[name] = np.asarray(value.detach().cpu() if is_tensor else value, order="C")
-    return {"$tensor" if is_tensor else "$array": name}
-
-
-def join_tree(value: Any, arrays: dict[str, np.ndarray]) -> Any:
-    if isinstance(value, list):
-        return [join_tree(item, arrays) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if "$array" in value:
-        return arrays[value["$array"]]
-    if "$tensor" in value:
-        import torch  # only here, so that reading logs and settings doesn't load it
-
-        return torch.from_numpy(arrays[value["$tensor"]])
-    return {key: join_tree(item, arrays) for key, item in value.items()}
 
 
 def _checksum(version: int, packed: Any, arrays: dict[str, np.ndarray]) -> str:

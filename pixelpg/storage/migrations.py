@@ -51,6 +51,10 @@ def upgrade_policy(policy: State) -> State:
 
 def upgrade_checkpoint(checkpoint: State, config: Config) -> State:
     checkpoint["board"].setdefault("numbers", [])
+    for worker in checkpoint["workers"]:
+        worker["collector"].setdefault("calls", [])
+        for own in worker["teams"].values():
+            own.get("pixelpg.curiosity", {}).setdefault("best_reward", 1.0)
     keeper = checkpoint["keeper"]
     keeper.setdefault("most_progress", 1.0)
     if "settled" not in keeper:  # before format 3, only the policy shows which settings made it

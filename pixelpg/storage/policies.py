@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from pixelpg.config.code_refs import CodeRef
+from pixelpg.config.code_refs import CodeRef, shareable
 from pixelpg.config.settings import EnvSettings
 from pixelpg.errors import InputError, RunError
 from pixelpg.nets.policy import NetworkSpec, Policy, make_policy
@@ -34,8 +34,11 @@ class SavedPolicy:
                     "the weights are no longer finite, and weren't saved over the good ones. "
                     "Lower optim.lr in the run's config.toml, and resume."
                 )
-            teams[name] = {"design": policy.spec.model_dump(), "weights": weights}
-        specs, env = self.specs.model_dump(), self.env.model_dump()
+            spec = policy.spec.model_dump()
+            spec["model"]["encoder"] = policy.spec.model.encoder.for_sharing()
+            spec["model"]["weights"] = shareable(spec["model"]["weights"])
+            teams[name] = {"design": spec, "weights": weights}
+        specs, env = self.specs.model_dump(), self.env.for_sharing().model_dump()
         if self.env.id.is_whole_game:
             env["game"] = self.env.game.model_dump()
         return {"layout": specs, "env": env, "step": self.step, "teams": teams}

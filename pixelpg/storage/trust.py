@@ -22,7 +22,8 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from pixelpg.config.code_refs import CodeRef
+from pixelpg.config.code_refs import WITHHELD, CodeRef
+from pixelpg.config.layers import Layer, validate
 from pixelpg.config.settings import Config, EnvSettings
 from pixelpg.envs.make import EnvLike
 from pixelpg.errors import InputError, Untrusted, flag, log
@@ -36,6 +37,7 @@ _GIVEN: dict[Path, dict[str, tuple[str, Callable[[], Any]]]] = {}
 SIGNATURES = ".signatures"
 KEY_BYTES = 32
 MAX_BYTES = 1_000_000
+PRIVATE = {"id", "kwargs", "wrappers"}  # the settings of an environment that may hold secrets
 
 
 class Claim(NamedTuple):
@@ -66,6 +68,10 @@ class Trust:
     def trained_here(self) -> bool:
         return _is_signed(self._folder, _TRAINED)
 
+    @property
+    def vouched_for(self) -> bool:
+        return self._granted is True or self.trained_here
+
     def env(self, saved: EnvSettings, named: EnvLike = None, say: bool = True) -> EnvSettings:
         """The settings of the environment that the user names, or else of the run's own."""
         ref = self._recalled("env", saved.id) if named is None else CodeRef.of(named)
@@ -75,10 +81,19 @@ class Trust:
                 f"{ref} is made without the env.kwargs that {saved.id} was trained with: "
                 f"{saved.kwargs!r:.1000}."
             )
+        if withheld := [key for key, value in kwargs.items() if WITHHELD in str(value)]:
+            kwargs = {key: value for key, value in kwargs.items() if key not in withheld}
+            lacking = f"this policy doesn't hold the private env.kwargs {', '.join(withheld)}"
+            if named is None:
+                raise InputError(
+                    f"{lacking}. Open it in its run's folder, or make the game in a function of "
+                    f"your own and give that with {flag('env', 'path/file.py:name')}."
+                )
+            log.warning(f"{lacking}, so {ref} is made without them.")
         if named is None:
             _check_reachable("environment", ref, "env")
         if not (self._granted is True or self._owns_env(saved)):
-            _refuse_code(saved, named is not None)
+            _refuse_code(saved, named is not None, self._whose)
         wrappers = []
         for index, (entry, name) in enumerate(zip(saved.wrappers, saved.wrapper_refs, strict=True)):
             wrapper = _check_reachable("wrapper", self._recalled(f"wrapper {index}", name))
@@ -99,10 +114,23 @@ class Trust:
     def policy(self, state: State) -> State:
         """The tree of a policy file or checkpoint, with encoders that can be loaded."""
         with describing_damage():
+            self._restore_private(state)
             for name, team in state["teams"].items():
                 model = team["design"]["model"]
                 model["encoder"] = self.encoder(model["encoder"], name)
         return state
+
+    def settings(self, saved: Config, given: Layer) -> None:
+        """Refuse the code in a run's settings that the user hasn't given again."""
+        env = given.get("env", {})
+        named = {"wrappers": ()} if "wrappers" in env else {}
+        if not self._owns_env(saved.env):
+            _refuse_code(saved.env.model_copy(update=named), "id" in env, self._whose)
+        if "algo" not in given:
+            self._allowed("learner", saved.algo)
+        again = validate(given).encoders.values()
+        for encoder in (each for each in saved.encoders.values() if each not in again):
+            self._allowed("encoder", encoder)
 
     def check_restart(self, config: Config) -> None:
         """A run that never saved starts over, which opens whatever files its settings name."""
@@ -111,6 +139,15 @@ class Trust:
         if outside and not (self._granted is True or _is_signed(self._folder, claim)):
             raise Untrusted("this run has no checkpoint yet, and starts from files outside it.")
 
+    @property
+    def _whose(self) -> str:
+        if not self.trained_here:
+            return ""
+        return (
+            " You trained this run, but its file or its arguments have changed since, or the file "
+            "is being looked for from another folder."
+        )
+
     def _recalled(self, place: str, saved: CodeRef) -> CodeRef:
         return self.code[place] if self.code.get(place) == saved else saved
 
@@ -118,8 +155,27 @@ class Trust:
         if ref.is_code and not (
             self._granted is True or _is_signed(self._folder, _code_claim(ref))
         ):
-            raise Untrusted(f"this run's {role} is Python code, {ref!r}, which wasn't imported.")
+            raise Untrusted(
+                f"this run's {role} is Python code, {ref!r}, which wasn't imported.{self._whose}"
+            )
         return ref
+
+    def _restore_private(self, state: State) -> None:
+        """A policy holds no secrets or private paths, but the settings of its run do."""
+        try:
+            config = self._folder.read_config()
+        except InputError:
+            return
+        private, shared = (
+            json.loads(x.model_dump_json(include=PRIVATE))
+            for x in (config.env, config.env.for_sharing())
+        )
+        if all(state["env"].get(key) == value for key, value in shared.items()):
+            state["env"] |= private
+        for name, team in state["teams"].items():
+            model, encoder = team["design"]["model"], config.for_team(name).model.encoder
+            if model["encoder"] == encoder.for_sharing():
+                model["encoder"] = encoder
 
     def _owns_env(self, env: EnvSettings) -> bool:
         """Whether these settings are the user's, and unedited in config.toml too."""
@@ -180,7 +236,7 @@ def _check_reachable(role: str, ref: CodeRef, argument: str = "") -> CodeRef:
     )
 
 
-def _refuse_code(saved: EnvSettings, named: bool) -> None:
+def _refuse_code(saved: EnvSettings, named: bool, whose: str) -> None:
     """Naming the environment again accepts its arguments too, so the refusal shows them."""
     reasons = []
     if saved.id.is_code and not (named or saved.id.is_whole_game):
@@ -195,7 +251,7 @@ def _refuse_code(saved: EnvSettings, named: bool) -> None:
         reasons.append(f"env.wrappers are Python code: {list(saved.wrappers)!r:.1000}")
     if reasons:
         enough = None if saved.wrappers or expressions else str(saved.id)
-        raise Untrusted(f"this run's {', and its '.join(reasons)}.", enough)
+        raise Untrusted(f"this run's {', and its '.join(reasons)}.{whose}", enough)
 
 
 def _may_name_files(value: Any) -> bool:

@@ -50,7 +50,7 @@ def train(
     `algo` is a learner's name, import path or class.
     `config` is a TOML file or a dict of settings, with nested or dotted keys.
     `start_from` is a run or policy file whose weights, network and preprocessing this one takes.
-    `on_update` is called after each update, and stops the run by returning true.
+    `on_update` is called after each update, and stops the run by returning True.
     `demos` is a dataset to imitate first. With `steps=0` that is all.
     `keys`, `score` and `over` are for an `env` that is a pygame script or a web page.
     On Ctrl-C the run is saved, and then KeyboardInterrupt is raised.
@@ -61,7 +61,8 @@ def train(
     flags["demos.path"] = None if demos is None else str(Path(demos))
     settings, starts = inherit(user_layer(preset, config, flags), start_from)
     hook = None if on_update is None else Hook(on_update)
-    job = Job(settings, None if out is None else Path(out), starts, None, progress, hook)
+    folder, hook_name = None if out is None else Path(out), hook.name if hook else ""
+    job = Job(settings, folder, starts, None, progress, hook, hook_name)
     run_one = functools.partial(_run, count=settings.get("workers", 1), asked=workers)
     if seeds is None:
         return _announced(run_one(job), progress)
@@ -89,8 +90,10 @@ def resume(
         saved = RunFolder.existing(run).read_config()
         count = changes.get("workers", saved.workers)
         runs_trust.code = code_in(saved) | runs_trust.code  # workers lack what the script defines
+    if env is not None:
+        runs_trust.code.pop("env", None)  # it may be an instance that can't be sent to them
     hook = None if on_update is None else Hook(on_update)
-    job = Job(changes, Path(run), {}, runs_trust, progress, hook)
+    job = Job(changes, Path(run), {}, runs_trust, progress, hook, hook.name if hook else "")
     return _announced(_run(job, count, workers), progress)
 
 

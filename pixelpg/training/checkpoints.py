@@ -6,6 +6,7 @@ import tomllib
 from statistics import fmean
 from typing import Any
 
+from pixelpg.algorithms import DEFAULT_ALGO
 from pixelpg.backend.ranks import Ranks
 from pixelpg.config.code_refs import CodeRef
 from pixelpg.config.layers import Layer, merge, nested, to_toml, validate
@@ -55,7 +56,7 @@ class RunWriter:
         self._config, self._ranks = trainer.plan.config, trainer.runtime.ranks
         kept: State = state["keeper"] if state else {"seconds": 0.0, "log_size": 0, "best": None}
         self._started, self._best = started - kept["seconds"], kept["best"]
-        self._step = trainer.stats.step
+        self._before = self._step = trainer.stats.step
         self.saved_step, self._saved_at = self._step if state else -1, time.monotonic()
         self._own_envs: Backend | None = None  # for evaluations
         self._logs: MetricsWriter | None = None
@@ -74,18 +75,16 @@ class RunWriter:
         return time.monotonic() - self._started
 
     def after_update(self, line: dict[str, Any]) -> None:
-        before, self._step = self._step, line["step"]
-
-        def passed(every: int) -> bool:
-            return every > 0 and self._step // every > before // every
-
+        self._before, self._step = self._step, line["step"]
         if self._logs:
-            if passed(self._config.eval.every):
+            if self._passed(self._config.eval.every):
                 line["eval_score"] = self._evaluate()
             line["seconds"] = round(self.seconds, 3)
             self._logs.write(line)
+
+    def save_if_due(self) -> None:
         overdue = time.monotonic() - self._saved_at > CHECKPOINT_SECONDS
-        if self._ranks.broadcast(overdue) or passed(self._config.checkpoint_every):
+        if self._ranks.broadcast(overdue) or self._passed(self._config.checkpoint_every):
             self.save()
 
     def save(self) -> None:
@@ -103,6 +102,9 @@ class RunWriter:
             self._logs.close()
         if self._own_envs:
             self._own_envs.close()
+
+    def _passed(self, every: int) -> bool:
+        return every > 0 and self._step // every > self._before // every
 
     def _evaluate(self) -> float:
         """On environments and random streams of its own, so that training goes on unchanged."""
@@ -146,7 +148,7 @@ def reopen(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Plan, S
         job.trust.check_restart(saved)
     env = job.trust.env(saved.env, named, say=ranks.leads)
     own: Layer = {"env": env.model_dump(), "workers": ranks.size}
-    own["algo"] = job.settings.get("algo") or job.trust.algo(saved.algo)
+    own["algo"] = job.settings.get("algo") or job.trust.algo(saved.algo or CodeRef(DEFAULT_ALGO))
     settings = merge(saved.model_dump(), job.settings) | own
     if checkpoint is None:
         for team, encoder in saved.encoders.items():
@@ -163,6 +165,9 @@ def reopen(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Plan, S
     stats.load_state_dict(checkpoint["board"])
     if "steps" in job.settings and stats.reached(saved.stop_at):
         settings["stop_at"] = None  # it got there, and the user asks for more
+    collector = checkpoint["workers"][0]["collector"]
+    if not (job.hook and job.trust.vouched_for):  # then the hook's earlier calls aren't made again
+        collector["calls"] = [(age, "") for age, _ in collector["calls"][-1:]]
     resumed = Resumed(job.trust.policy(checkpoint), baseline, env.id.name != saved.env.id.name)
     return make_plan(settings, ranks=ranks, resumed=resumed), checkpoint
 

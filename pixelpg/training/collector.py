@@ -1,17 +1,22 @@
 """The one collector. It stops after a fixed number of steps, or after whole episodes."""
 
+import base64
 import contextlib
+import itertools
+import math
 import time
-from collections.abc import Iterator
-from typing import Protocol
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 from torch import Tensor
 
 from pixelpg.backend.runtime import Runtime, check_fits, single_core_threads
+from pixelpg.backend.serialise import from_bytes, to_bytes
 from pixelpg.backend.trees import leaves, tree_map
 from pixelpg.envs.backends.choose import open_backend
 from pixelpg.envs.backends.serial import Backend
-from pixelpg.envs.batch import SEED_HALF, EnvBatch, Episode, TimeStep
+from pixelpg.envs.batch import SEED_HALF, Calls, EnvBatch, Episode, TimeStep
 from pixelpg.errors import InputError, RunError, log
 from pixelpg.learning.buffers import Rollout, RolloutWriter, blank_rollout
 from pixelpg.nets.policy import Policy
@@ -49,10 +54,12 @@ class Collector:
         self.batches, self._policies, self._steps, self._runtime = batches, policies, steps, runtime
         self.count = sum(batch.count for batch in batches)
         self.seconds = {"environment": 0.0, "acting": 0.0}
-        self._rollouts: dict[str, Rollout] = {}
+        self.rollouts: dict[str, Rollout] = {}
         self._writers: list[dict[str, RolloutWriter]] = [{} for _ in batches]
         self._allocate(steps + 1 if steps else FIRST_EPISODE_ROWS)
         self._started = False
+        self._clock = 0  # steps of the batches so far
+        self._calls: list[tuple[int, str]] = []  # the hook's, each with its time
         self._threads = single_core_threads(len(batches)) if len(batches) > 1 else None
         for writers in self._writers if self._threads else ():
             for writer in writers.values():
@@ -71,30 +78,62 @@ class Collector:
         self.seconds["acting"] += acting
         self.seconds["environment"] += time.perf_counter() - start - acting
         length = (self._steps or len(timesteps)) + 1
+        self._clock += length - 1
+        if not self._steps and self._runtime.device.type != "cpu":
+            # With memory the episodes stay whole, and each new length needs a graph of its own.
+            for rollout in self.rollouts.values():
+                rollout.live[length:] = False
+            length = min(self._length, 2 ** math.ceil(math.log2(length)))
         return (
-            {name: tree_map(lambda x: x[:length], r) for name, r in self._rollouts.items()},
+            {name: tree_map(lambda x: x[:length], r) for name, r in self.rollouts.items()},
             [episode for timestep in timesteps for episode in timestep.episodes],
             sum(timestep.steps for timestep in timesteps),
         )
 
+    def call(self, method: str, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+        """Call a method of each environment between collections, and note that for a resume."""
+        results = [
+            x for batch in self.batches for x in batch.backend.call(method, arguments, keywords)
+        ]
+        try:
+            call = base64.b64encode(to_bytes((method, arguments, keywords))).decode()
+        except InputError:  # an object, which a checkpoint can't hold
+            call = ""
+        self._calls.append((self._clock, call))
+        return results
+
     def state_dict(self) -> State:
-        if not self._started:
-            return {}  # the next collection starts its own episodes, from the update's seeds
-        carry = {name: rollout.inputs.carry[-1].cpu() for name, rollout in self._rollouts.items()}
-        return {"envs": [batch.snapshot() for batch in self.batches], "carry": carry}
+        calls = [(self._clock - time, call) for time, call in self._calls]
+        return self._episodes_state() | {"calls": calls}
 
     def load_state_dict(self, state: State) -> bool:
         """Returns whether the episodes go on where they were. If not, new ones start."""
-        if not state:
+        self._calls = [(-age, call) for age, call in state["calls"]]
+        calls = deque(
+            (age, from_bytes(base64.b64decode(call))) for age, call in state["calls"] if call
+        )
+        complete = len(calls) == len(self._calls)
+        replayed = self._replay(state, calls)
+        for (_, call), batch in itertools.product(calls, self.batches):
+            batch.backend.call(*call)
+        return replayed and complete
+
+    def _episodes_state(self) -> State:
+        if not self._started:
+            return {}  # the next collection starts its own episodes, from the update's seeds
+        carry = {name: rollout.inputs.carry[-1].cpu() for name, rollout in self.rollouts.items()}
+        return {"envs": [batch.snapshot() for batch in self.batches], "carry": carry}
+
+    def _replay(self, state: State, calls: Calls) -> bool:
+        if "envs" not in state:
             return True
-        counts = [len(snapshot or ()) for snapshot in state["envs"]]
-        if not self._steps or counts != [batch.count for batch in self.batches]:
+        (batch, *_), (snapshot, *_) = self.batches, state["envs"] or [None]
+        fits = self._steps and snapshot and len(snapshot) == self.count
+        # Old actions mustn't be sent to a real device, or to anything else that won't repeat.
+        if not (fits and batch.repeats) or (timestep := batch.restore(snapshot, calls)) is None:
             return False
-        for index, (batch, snapshot) in enumerate(zip(self.batches, state["envs"], strict=True)):
-            if not batch.backend.independent or (timestep := batch.restore(snapshot)) is None:
-                return False
-            self._write(index, -1, timestep)
-        for name, rollout in self._rollouts.items():
+        self._write(0, -1, timestep)
+        for name, rollout in self.rollouts.items():
             rollout.inputs.carry[-1] = state["carry"][name]
         self._started = True
         return True
@@ -102,10 +141,10 @@ class Collector:
     @contextlib.contextmanager
     def lending(self) -> Iterator[Backend]:
         """Let others play the only environment, and then replay its episode as `resume` does."""
-        state = self.state_dict()
+        state = self._episodes_state()
         yield self.batches[0].backend
         self._started = False
-        if not self.load_state_dict(state):
+        if not self._replay(state, deque()):
             log.warning(
                 "with env.count=1, evaluations play on the environment that trains. Its episode "
                 "can't be replayed, so a new one starts after each."
@@ -140,6 +179,8 @@ class Collector:
                 except InputError as error:
                     raise RunError(str(error)) from None
             timesteps.append(self._step(0, len(timesteps), self._draw_noise(1), 0))
+        for name, noise in self._draw_noise(1).items():  # a time limit bootstraps from this value
+            self._writers[0][name].act(len(timesteps), noise[0])
         return timesteps
 
     def _step(self, index: int, t: int, noise: dict[str, Tensor], noise_row: int) -> TimeStep:
@@ -162,7 +203,7 @@ class Collector:
         rng = self._runtime.streams["acting"]
         return {
             name: self._runtime.upload(
-                policy.draw_noise(rng, rows, self._rollouts[name].live.shape[1])
+                policy.draw_noise(rng, rows, self.rollouts[name].live.shape[1])
             )
             for name, policy in self._policies.items()
         }
@@ -177,8 +218,8 @@ class Collector:
         size = sum(tensor.nbytes for tensor in leaves(shapes))
         check_fits(size, device, "the rollout", f"Lower env.count or {setting}.")
         for name, policy in self._policies.items():
-            rollout = blank_rollout(policy, length, columns[name], device, self._rollouts.get(name))
-            self._rollouts[name], start = rollout, 0
+            rollout = blank_rollout(policy, length, columns[name], device, self.rollouts.get(name))
+            self.rollouts[name], start = rollout, 0
             for batch, writers in zip(self.batches, self._writers, strict=True):
                 share = slice(start, start := start + batch.count * len(policy.team.agents))
                 if name in writers:

@@ -1,22 +1,27 @@
 """Say how a run did against random play and, if it didn't learn, the likely cause."""
 
-import json
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+import statistics
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean, pvariance
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from pixelpg.config.settings import entries
+from pixelpg.envs.batch import SEED_HALF
 from pixelpg.errors import command_line
 from pixelpg.nets.normalizers import InputNormalizer
 from pixelpg.storage.runs import CONFIG, Baseline, RunFolder
 from pixelpg.storage.trust import code_in
+from pixelpg.training.hooks import Line
 from pixelpg.training.trainer import Trainer
 
-Line = dict[str, Any]
-SIGNIFICANT = 3.0  # standard errors above random play
+SIGNIFICANT = 3.0  # standard errors above random play, where there are many episodes
 RISING = 2.0  # standard errors between the last quarter of the run and the one before
 WORTHWHILE = 0.05  # of the gain so far, below which a rise is only polish
-COLLAPSED = 0.05  # of the entropy at the start
+COLLAPSED = 0.05  # of the entropy at the start, or of the deviation of continuous actions
 UNEXPLAINED = 0.1
 SEVERAL = 5  # episodes, from which their spread means something
 
@@ -24,12 +29,15 @@ SEVERAL = 5  # episodes, from which their spread means something
 class Cause(NamedTuple):
     name: str
     text: str
-    command: str  # `check`, `resume`, or `train` again with the settings below
-    settings: Mapping[str, Any] = {}
+    command: str  # `check`, `resume`, or `train` again with other settings
+    changes: Mapping[str, Callable[[float], Any]] = {}  # each from the setting's present value
 
 
 NO_EPISODE = Cause(
-    "no_episode", "no episode ended, so there is no score", "train", {"env.max_steps": 1000}
+    "no_episode",
+    "no episode ended, so there is no score",
+    "train",
+    {"env.max_steps": lambda cap: max(1, cap // 10) if cap else 1000},
 )
 BLANK = Cause(
     "blank_frames", "the picture never changed, so the agent had nothing to go by", "check"
@@ -38,20 +46,26 @@ NO_REWARD = Cause(
     "no_reward",
     "every episode scored the same, so it never found a reward to learn from",
     "train",
-    {"learn.curiosity": 0.01},
+    {"learn.curiosity": lambda weight: max(0.01, 3 * weight)},
+)
+NO_GOAL = NO_REWARD._replace(
+    name="no_goal", text="it learned only to avoid the costs of acting, and never reached a goal"
 )
 CUT_SHORT = Cause("cut_short", "the run ended while its score was rising", "resume")
 COLLAPSE = Cause(
     "entropy_collapsed",
     "its entropy collapsed, so it stopped exploring",
     "train",
-    {"learn.entropy": 0.05, "optim.lr": 3e-4},
+    {
+        "learn.entropy": lambda weight: max(0.05, 3 * weight),
+        "optim.lr": lambda lr: min(3e-4, lr / 3),
+    },
 )
 BLIND_CRITIC = Cause(
     "critic_explains_nothing",
     "the critic explains none of the returns, so the observation may lack what matters",
     "train",
-    {"frames.stack": 4, "model.differences": True},
+    {"frames.stack": lambda stack: min(64, max(4, 2 * stack))},
 )
 TOO_SHORT = Cause(
     "too_short", "nothing that it measured looks wrong, so it may need longer", "resume"
@@ -64,41 +78,119 @@ class Diagnosis(NamedTuple):
 
 
 def diagnose(
-    lines: Sequence[Line], scores: Sequence[float], baseline: Baseline | None, blank: bool
+    lines: Sequence[Line],
+    scores: Sequence[float],
+    baseline: Baseline | None,
+    blank: bool,
+    dimensions: int = 0,
 ) -> Diagnosis:
-    """`scores` are those of the last episodes, and `blank` says that no pixel ever varied."""
+    """`scores` are those of the last episodes, `blank` says that no pixel ever varied, and
+    `dimensions` counts the continuous actions."""
     if not scores:
         cause = BLANK if blank else TOO_SHORT if baseline else NO_EPISODE
         return Diagnosis("No episode ended, so it can't be compared with random play.", cause)
     returns = [line["episode_return"] for line in lines if "episode_return" in line]
-    against = "random play's"
+    if len(scores) < SEVERAL:
+        verdict = f"Too few episodes ended ({len(scores)}) to tell how it does against random play."
+        return Diagnosis(verdict, BLANK if blank else TOO_SHORT)
+    against, (score, count) = "random play's", _late_mean(lines, scores)
     if baseline is None:  # the first episodes were all but random
         against, baseline = "its first episodes'", Baseline(returns[0] if returns else 0.0, 0.0, 1)
-    gain, variance = fmean(scores) - baseline.score, pvariance(scores)
+    gain, variance = score - baseline.score, statistics.variance(scores)
     spread = baseline.deviation**2 if baseline.episodes >= SEVERAL else variance
-    error = math.sqrt(variance / len(scores) + spread / baseline.episodes)
+    error = math.sqrt(variance / count + spread / baseline.episodes)
     rising = _rising(returns, max(gain, 0.0))
-    if gain > SIGNIFICANT * error + 1e-9 * abs(baseline.score):
+    # A spread that was measured on few episodes may be far too small, as Student's t allows for.
+    if gain > SIGNIFICANT * (1 + 4 / (len(scores) - 1.5)) * error + 1e-9 * abs(baseline.score):
         trend = "was still rising" if rising else "had levelled off"
         verdict = f"The score is {gain:.3g} above {against} {baseline.score:.4g}, and it {trend}."
         return Diagnosis(verdict, None)
     verdict = f"The score isn't clearly above {against} {baseline.score:.4g}."
-    return Diagnosis(verdict, BLANK if blank else _cause(lines, returns, scores, rising))
+    return Diagnosis(
+        verdict, BLANK if blank else _cause(lines, returns, scores, rising, dimensions)
+    )
+
+
+def conclude(trainer: Trainer, folder: RunFolder, hook_name: str) -> str:
+    """How the run did against random play, and what to try if it didn't learn."""
+    stats, config = trainer.stats, trainer.plan.config
+    if not trainer.finished:
+        return (
+            f"The hook ended the run at step {stats.step:,} of {config.steps:,}, by returning True."
+        )
+    # Rival teams' mean score says nothing, and a run that only imitated hasn't played.
+    if len(trainer.policies) > 1 or not stats.step:
+        return ""
+    scores, (team,) = [recent[0] for recent in stats.recent], trainer.specs.teams.values()
+    verdict, cause = diagnose(
+        folder.read_metrics(),
+        scores,
+        trainer.plan.baseline,
+        _saw_nothing(trainer),
+        team.actions.dimensions,
+    )
+    if cause is None and _only_avoids_costs(trainer, scores):
+        verdict, cause = "No goal was reached: holding one action scores as much.", NO_GOAL
+    if cause:
+        verdict += (
+            f"\nThe likely cause: {cause.text}.\nTry: {_command(cause, trainer, folder, hook_name)}"
+        )
+    return verdict
+
+
+def _late_mean(lines: Sequence[Line], scores: Sequence[float]) -> tuple[float, int]:
+    """The mean and the number of the episodes in the last tenth of the run, or of `scores` if those
+    are more."""
+    late = lines[-math.ceil(len(lines) / 10) - 1 :]
+    pairs = [
+        (b["episode_return"], b["episodes"] - a["episodes"])
+        for a, b in itertools.pairwise(late)
+        if "episode_return" in b
+    ]
+    count = sum(weight for _, weight in pairs)
+    if count <= len(scores):
+        return fmean(scores), len(scores)
+    return sum(value * weight for value, weight in pairs) / count, count
 
 
 def _cause(
-    lines: Sequence[Line], returns: list[float], scores: Sequence[float], rising: bool
+    lines: Sequence[Line],
+    returns: list[float],
+    scores: Sequence[float],
+    rising: bool,
+    dimensions: int,
 ) -> Cause:
-    if len(scores) >= SEVERAL and len({*scores}) == 1 and len({*returns}) < 2:
+    if len({*scores}) == 1 and len({*returns}) < 2:
         return NO_REWARD
     if rising:
         return CUT_SHORT
     entropy, explained = (_series(lines, name) for name in ("entropy", "explained_variance"))
-    if entropy and fmean(_last_quarter(entropy)) < COLLAPSED * entropy[0]:
-        return COLLAPSE
+    if entropy:
+        # A Gaussian's entropy has no zero: it falls by the logarithm of the deviation.
+        floor = (
+            entropy[0] + dimensions * math.log(COLLAPSED) if dimensions else COLLAPSED * entropy[0]
+        )
+        if fmean(_last_quarter(entropy)) < floor:
+            return COLLAPSE
     if len(explained) >= 8 and fmean(_last_quarter(explained)) < UNEXPLAINED:
         return BLIND_CRITIC
     return TOO_SHORT
+
+
+def _only_avoids_costs(trainer: Trainer, scores: Sequence[float]) -> bool:
+    """Whether every episode had only costs and ran out of time, and the agent's usual action does
+    as well when it is held throughout. That is played on the environments that trained."""
+    ((name, team),), collector = trainer.specs.teams.items(), trainer.collector
+    if max(scores) > 0 or trainer.stats.goals or team.masked:
+        return False
+    envs, choices = collector.batches[0], len(team.actions.choices)
+    taken = collector.rollouts[name].acted.action.flatten(0, 1).cpu()
+    usual = [*taken[:, :choices].mode(0).values.tolist(), *taken[:, choices:].mean(0).tolist()]
+    envs.reset(range(SEED_HALF, SEED_HALF + envs.count))
+    held, episodes = {name: np.tile(usual, (envs.count * len(team.agents), 1))}, []
+    for _ in range(trainer.stats.longest):
+        episodes += envs.step(held).episodes
+    return bool(episodes) and fmean(episode.score for episode in episodes) >= fmean(scores)
 
 
 def _rising(returns: list[float], gain: float) -> bool:
@@ -119,19 +211,6 @@ def _last_quarter(values: list[float]) -> list[float]:
     return values[-math.ceil(len(values) / 4) :]
 
 
-def conclude(trainer: Trainer, folder: RunFolder) -> str:
-    """How the run did against random play."""
-    baseline = trainer.plan.baseline
-    # Rival teams' mean score says nothing, and a run that only imitated hasn't played.
-    if len(trainer.policies) > 1 or not trainer.stats.step:
-        return ""
-    scores = [recent[0] for recent in trainer.stats.recent]
-    verdict, cause = diagnose(folder.read_metrics(), scores, baseline, _saw_nothing(trainer))
-    if cause:
-        verdict += f"\nThe likely cause: {cause.text}.\nTry: {_command(cause, trainer, folder)}"
-    return verdict
-
-
 def _saw_nothing(trainer: Trainer) -> bool:
     """No pixel varied in random play, nor in the statistics that training keeps."""
     plan = trainer.plan
@@ -144,21 +223,33 @@ def _saw_nothing(trainer: Trainer) -> bool:
     return all(variance.max() < 0.1 for variance in newest)
 
 
-def _command(cause: Cause, trainer: Trainer, folder: RunFolder) -> str:
-    """Code that was given as an object may have no name by which a command could find it."""
-    config = trainer.plan.config
-    in_python = config.env.id.target is not None or not all(
-        r.importable for r in code_in(config).values()
+def _command(cause: Cause, trainer: Trainer, folder: RunFolder, hook_name: str) -> str:
+    """One that runs, and that changes something."""
+    config, (team,) = trainer.plan.config, trainer.specs.teams
+    settings = {entry.key: entry for entry in (*entries(config), *entries(config.for_team(team)))}
+    changes = {}
+    for key, change in cause.changes.items():
+        if not (config.team(team).load and key.startswith("frames.")):  # its policy fixes those
+            value = change(np.ravel(settings[key].value)[0].item())
+            own = key.partition(".")[0] in config.team(team).tables
+            changes[f"teams.{team}.{key}" if own else key] = (
+                value if isinstance(value, int) else float(f"{value:.2g}")
+            )
+    name = "resume" if cause.command == "train" and not changes else cause.command
+    longer = max(2 * trainer.stats.step, config.steps)
+    # Code that was given as an object may have no name by which a command could find it.
+    if config.env.id.target is not None or not all(
+        ref.importable for ref in code_in(config).values()
+    ):
+        if name == "resume":
+            return f"pixelpg.resume({str(folder.path)!r}, steps={longer})"
+        return f"pixelpg.{name} on the same game" + (f", with config={changes}" if changes else "")
+    words: list[object] = ["pixelpg", name]
+    words += (
+        [folder.path, "--steps", longer] if name == "resume" else ["--config", folder.path / CONFIG]
     )
-    words: list[object] = ["pixelpg", cause.command]
-    if cause.command == "resume":
-        longer = max(2 * trainer.stats.step, config.steps)
-        call = f"pixelpg.resume({str(folder.path)!r}, steps={longer})"
-        return call if in_python else command_line([*words, folder.path, "--steps", longer])
-    if in_python:
-        changes = f", with config={cause.settings}" if cause.settings else ""
-        return f"pixelpg.{cause.command} on the same game{changes}"
-    words += ["--config", folder.path / CONFIG]
-    for key, value in cause.settings.items():
-        words += ["--set", f"{key}={json.dumps(value)}"]
-    return command_line(words)
+    for key, value in changes.items():
+        words += ["--set", f"{key}={value}"]
+    return command_line(
+        words + (["--on-update", hook_name] if hook_name and name != "check" else [])
+    )

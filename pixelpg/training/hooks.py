@@ -5,9 +5,11 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from pixelpg.backend.serialise import join_tree, split_tree, to_bytes
 from pixelpg.config.code_refs import CodeRef
 from pixelpg.errors import InputError, PixelpgError, flag
-from pixelpg.storage.archive import join_tree, split_tree
 
 if TYPE_CHECKING:
     from pixelpg.agent import Agent
@@ -53,6 +55,7 @@ class Hook:
     def __init__(self, on_update: Any) -> None:
         ref = CodeRef.of(on_update)
         self._function = ref.load() if ref.is_code else on_update
+        self.name = ref if ref.target is None else ""
         self.error: BaseException | None = None
         try:
             inspect.signature(self._function).bind("update")
@@ -67,7 +70,9 @@ class Hook:
     def __call__(self, line: Line, ask: Ask) -> bool:
         update = Update(line, ask)
         try:
-            return bool(self._function(update))
+            # A list or a count, such as the result of `update.call`, asks for nothing.
+            answer = self._function(update)
+            return answer is True or answer is np.True_
         except BaseException as error:
             self.error = error
             return True
@@ -85,7 +90,10 @@ def consult(hook: AfterUpdate, trainer: "Trainer", line: Line) -> bool:
 
     def ask(call: MethodCall | None) -> Any:
         if call is None:
-            return split_tree(trainer.saved_policy().state_dict())
+            state = trainer.saved_policy().state_dict()
+            for name, policy in trainer.policies.items():  # with the encoder's whole path
+                state["teams"][name]["design"] = policy.spec.model_dump()
+            return split_tree(state)
         answers = _call_everywhere(trainer, ranks.broadcast(call))
         for failure in (each for each in answers if isinstance(each, PixelpgError)):
             raise failure
@@ -100,7 +108,9 @@ def consult(hook: AfterUpdate, trainer: "Trainer", line: Line) -> bool:
 
 def _call_everywhere(trainer: "Trainer", call: MethodCall) -> list[Any]:
     try:
-        answer: Any = [x for batch in trainer.collector.batches for x in batch.backend.call(*call)]
+        answer: Any = trainer.collector.call(*call)
+        if trainer.runtime.ranks.size > 1:
+            to_bytes(answer)  # refused here, where the other workers won't be left waiting
     except PixelpgError as error:  # the workers stay in step, so that the run can be saved
         answer = error
     return trainer.runtime.ranks.gather(answer, to_all=False)

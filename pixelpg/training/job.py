@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pixelpg.config.layers import Layer, validate
+from pixelpg.envs.trial import Trial
 from pixelpg.planning.inherit import Starts
 from pixelpg.storage.trust import Trust, code_in, remember
 from pixelpg.training.hooks import AfterUpdate
@@ -25,6 +26,8 @@ class Job:
     trust: Trust | None = None  # of the run that it resumes
     progress: bool = True
     hook: AfterUpdate | None = None
+    hook_name: str = ""  # for the commands that the run suggests
+    trial: Trial | None = None  # if several seeds share one
 
     def remember_code(self, run: Path) -> None:
         """So that this process can open the run again, though its code has no importable name."""

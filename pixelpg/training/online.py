@@ -205,7 +205,7 @@ class OnlineCollector:
         return collected
 
     def state_dict(self) -> State:
-        return {"envs": []}  # a real game can't be replayed
+        return {"envs": [], "calls": []}  # a real game can't be replayed
 
     def load_state_dict(self, state: State) -> bool:
         return False
@@ -236,5 +236,6 @@ class OnlineCollector:
         lengths = np.array([episode.length for episode in self._episodes])
         ends = np.cumsum(lengths + [episode.truncated for episode in self._episodes])
         offsets = np.arange(lengths.max() + 1)[:, None]
-        index = np.append(0, ends[:-1]) + np.minimum(offsets, lengths - 1)
+        starts = np.append(0, ends[:-1])
+        index = np.minimum(starts + offsets, ends - 1)  # a time limit's last row lends its value
         return index, offsets < lengths, int(ends[-1])

@@ -1,6 +1,7 @@
 """Train the same settings on several seeds."""
 
 import contextlib
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 
@@ -10,7 +11,8 @@ from pixelpg.algorithms import DEFAULT_ALGO
 from pixelpg.backend.processes import pack
 from pixelpg.config.layers import merge, validate
 from pixelpg.config.settings import Config
-from pixelpg.errors import InputError, PixelpgError, command_line, flag, log
+from pixelpg.envs.trial import try_game
+from pixelpg.errors import InputError, PixelpgError, brief, command_line, flag, log
 from pixelpg.storage.runs import CONFIG, RunFolder
 from pixelpg.training.job import Job, Run
 from pixelpg.training.workers import conclude_job, side_by_side
@@ -21,14 +23,14 @@ RUN_BYTES = 2_000_000_000  # of free memory, for each run that trains at the sam
 
 def read_seeds(seeds: str | Iterable[int]) -> list[int]:
     words = seeds.replace(",", " ").split() if isinstance(seeds, str) else seeds
-    with contextlib.suppress(TypeError):
+    with contextlib.suppress(TypeError, ValueError):
         texts = [str(word) for word, _ in zip(words, range(MAX_SEEDS + 1), strict=False)]
-        numbers = [int(text) for text in texts if text.isascii() and text.isdigit()]
+        numbers = [int(text) for text in texts if re.fullmatch("[0-9]{1,16}", text)]
         if 0 < len(texts) == len(set(numbers)) <= MAX_SEEDS:
             return numbers
     raise InputError(
         f"{flag('seeds')} should be up to {MAX_SEEDS:,} different whole numbers, such as 0,1,2, "
-        f"not {seeds!r:.60}."
+        f"not {brief(seeds)}."
     )
 
 
@@ -38,6 +40,7 @@ def train_seeds(
     from pixelpg.backend.runtime import usable_cores  # here, as it loads torch
 
     config, cores = validate(job.settings), usable_cores()
+    job = replace(job, trial=try_game(config))  # so that every seed gets the same recipe
     at_once = 1 if in_turns else _at_once(job, config, cores)
     with _parent_folder(job, config) as parent:
         jobs = {}
@@ -81,7 +84,7 @@ def _say_what_is_left(parent: RunFolder, seeds: list[int], finished: Collection[
     if begun and (left := ",".join(str(seed) for seed in seeds if seed not in begun)):
         log.warning(
             f"to add the seeds that never began, give {flag('seeds')} {left} {flag('out')} "
-            f"{parent.path}"
+            f"{command_line([parent.path])}"
         )
 
 

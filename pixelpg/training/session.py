@@ -54,15 +54,18 @@ def run_job(job: Job, ranks: Ranks) -> Run:
         for note in plan.notes if ranks.leads else ():
             log.warning(note)
         try:
-            complete = _train(trainer, writer, display, job.hook, stop_asked)
+            by_hook = _train(trainer, writer, display, job.hook, stop_asked)
         except Exception:
             display.say(f"{folder.path} can be resumed from step {writer.saved_step:,}.")
             raise
         spent = trainer.collector.seconds | {"update": trainer.update_seconds}
         run = Run(folder.path, trainer.stats.step, trainer.stats.score, writer.seconds, spent)
-        if ranks.leads:
+        complete = trainer.finished or by_hook
+        if ranks.leads and complete:
             random_score = plan.baseline.score if plan.baseline else None
-            run = replace(run, random_score=random_score, diagnosis=conclude(trainer, folder))
+            run = replace(
+                run, random_score=random_score, diagnosis=conclude(trainer, folder, job.hook_name)
+            )
     if not complete:
         raise Interrupted(run)
     return run
@@ -75,21 +78,22 @@ def _train(
     hook: AfterUpdate | None,
     stop_asked: Callable[[], bool],
 ) -> bool:
-    """The training loop. Returns False if it was interrupted."""
+    """The training loop. Returns whether the hook ended it."""
     stopped_by_hook = False
     while not (trainer.finished or trainer.stopping or stopped_by_hook):
         line = trainer.update(trainer.stats.step / trainer.plan.config.steps, stop_asked)
         writer.after_update(line)
         stopped_by_hook = hook is not None and consult(hook, trainer, line)
+        writer.save_if_due()  # after the hook, so that a checkpoint has all of its calls
         display.update(line, last=trainer.finished or stopped_by_hook)
     writer.save()
-    return trainer.finished or stopped_by_hook
+    return stopped_by_hook
 
 
 def _plan_anew(job: Job, ranks: Ranks) -> Plan:
     if job.folder and ranks.leads:
         RunFolder(job.folder).check_unused()
-    return make_plan(merge(job.settings, {"workers": ranks.size}), job.starts, ranks)
+    return make_plan(merge(job.settings, {"workers": ranks.size}), job.starts, ranks, job.trial)
 
 
 def _open_trainer(
@@ -117,7 +121,9 @@ def _take_folder(job: Job, plan: Plan, ranks: Ranks, stack: contextlib.ExitStack
         folder = RunFolder(job.folder)
     else:
         names = plan.config.env.id, plan.config.algo
-        folder = ranks.broadcast(RunFolder.fresh(*names) if ranks.leads else None)
+        folder = RunFolder(
+            ranks.broadcast(str(RunFolder.fresh(*names).path) if ranks.leads else "")
+        )
     if ranks.leads and job.trust is None:
         stack.enter_context(folder.locked())
         folder.check_unused()

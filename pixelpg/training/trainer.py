@@ -18,12 +18,13 @@ from pixelpg.learning.optimiser import in_fractions
 from pixelpg.nets.policy import Policy
 from pixelpg.planning.plan import Plan
 from pixelpg.specs import State
-from pixelpg.storage.archive import join_tree, split_tree
 from pixelpg.storage.policies import SavedPolicy
 from pixelpg.training.collector import Collects
 
 WINDOW = 20  # episodes in the training score
 SHAPED = "shaped_score"
+OWN_METRICS = {"step", "seconds", "score", "episodes", "episode_return", "episode_length"}
+OWN_METRICS |= {"eval_score", SHAPED}
 
 
 class Trainer:
@@ -96,11 +97,11 @@ class Trainer:
             "teams": {name: each.local_state_dict() for name, each in self.team_learners.items()},
         }
         ranks = self.runtime.ranks
-        sent = ranks.gather(None if ranks.leads else split_tree(local), to_all=False)
+        sent = ranks.gather(local, to_all=False)
         return self.saved_policy().state_dict() | {
             "board": self.stats.state_dict(),
             "learners": {name: each.state_dict() for name, each in self.team_learners.items()},
-            "workers": [local, *(join_tree(*part) for part in sent[1:] if part)],
+            "workers": sent,
         }
 
     def load_state_dict(self, state: State) -> bool:
@@ -145,7 +146,8 @@ def make_runtime(plan: Plan, ranks: Ranks, env_count: int) -> Runtime:
     config = plan.config
     device, streams = pick_device(config.device, ranks.local_rank), Streams(config.seed, ranks.rank)
     keep_freed_memory()
-    threads = plan.cores if plan.specs.pictures else 1  # small networks are slower on several
+    # Unless the user asks for more, the small networks for vectors are faster on one thread.
+    threads = config.threads or (plan.cores if plan.specs.pictures else 1)
     graphs, precision = config.gpu.graphs, config.gpu.precision
     return Runtime(device, streams, ranks, graphs, precision, env_count, threads)
 
@@ -160,6 +162,7 @@ class EpisodeStats:
         self._expected += [f"info/{key}" for key in env.info]
         self._numbers: dict[str, deque[float]] = {}
         self.step = self.updates = self.episodes = 0
+        self.goals = self.longest = 0  # episodes that ended by themselves; steps of the longest
         self.recent: deque[tuple[float, dict[str, float]]] = deque(maxlen=WINDOW)
 
     @property
@@ -177,6 +180,8 @@ class EpisodeStats:
         self.step += steps
         self.updates += 1
         self.episodes += len(episodes)
+        self.goals += sum(not episode.truncated for episode in episodes)
+        self.longest = max([self.longest, *(episode.length for episode in episodes)])
         self.recent.extend((episode.score, episode.team_scores) for episode in episodes)
         line = {"step": self.step, "seconds": 0.0, "score": self.score, "episodes": self.episodes}
         for name, value in (pair for episode in episodes for pair in _numbers(episode)):
@@ -191,7 +196,9 @@ class EpisodeStats:
             if self._multi_agent:
                 scores = [by_team[team] for _, by_team in self.recent]
                 line[f"{team}/score"] = fmean(scores) if scores else None
-            line |= {prefix + name: value for name, value in values.items()}
+            for name, value in values.items():
+                taken = name in OWN_METRICS or name.startswith("info/")
+                line[f"{prefix}learner/{name}" if taken else prefix + name] = value
         return line
 
     def state_dict(self) -> State:

@@ -53,8 +53,9 @@ def in_workers(job: Job, count: int) -> Run:
 def side_by_side(jobs: list[Job], cores: int) -> tuple[list[Ending], bool]:
     """Runs that share the cores. Only the first shows its progress, as bars would collide."""
     threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS", str(cores // len(jobs)))}
+    # Each is a lone worker. Its local rank deals the runs across the machine's GPUs.
     quiet = [replace(job, progress=False) for job in jobs[1:]]
-    return _launch([jobs[0], *quiet], [()] * len(jobs), threads)
+    return _launch([jobs[0], *quiet], [(0, 1, index, 1) for index in range(len(jobs))], threads)
 
 
 def conclude_job(job: Job, endings: list[Ending], interrupted: bool) -> Run:
@@ -108,7 +109,7 @@ def _launch(
             for worker in running:
                 if (ending := _serve(worker, hook)) is not None:
                     endings[worker] = ending
-            if endings and places[0]:  # synchronous workers can't go on without each other
+            if endings and places[0][1] > 1:  # synchronous workers can't go on without each other
                 failed = not all(map(_saved, endings.values()))
                 patience = GRACE_SECONDS if failed else WIND_DOWN_SECONDS
                 deadline = min(deadline, time.monotonic() + patience)

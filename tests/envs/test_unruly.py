@@ -276,12 +276,24 @@ def test_a_list_in_the_settings_becomes_the_tuple_that_is_wanted():
 
 
 @pytest.mark.parametrize(
-    "wrapper", [gym.wrappers.NormalizeObservation, gym.wrappers.NormalizeReward]
+    "game",
+    [
+        lambda: gym.wrappers.NormalizeObservation(Stairs()),
+        lambda: gym.vector.SyncVectorEnv([lambda: gym.wrappers.NormalizeObservation(Stairs())]),
+        lambda: gym.vector.SyncVectorEnv([lambda: gym.wrappers.NormalizeReward(Stairs())]),
+    ],
 )
-@pytest.mark.parametrize("batch", [lambda m: m(), lambda m: gym.vector.SyncVectorEnv([m])])
-def test_running_statistics_get_a_notice(wrapper, batch):
-    (note,) = plan_for({}, lambda: batch(lambda: wrapper(Stairs()))).notes
-    assert note.startswith(wrapper.__name__) and "itself" in note
+def test_running_statistics_that_would_make_a_score_wrong_are_refused(game):
+    with pytest.raises(pixelpg.InputError, match=r"^Normalize.*Leave it out"):
+        plan_for({}, game)
+
+
+def test_a_score_is_counted_beneath_normalised_rewards():
+    plain, wrapped = (
+        plan_for({}, Stairs),
+        plan_for({}, lambda: gym.wrappers.NormalizeReward(Stairs())),
+    )
+    assert wrapped.baseline == plain.baseline
 
 
 def test_evaluation_plays_to_the_games_own_limit(tmp_path, monkeypatch):

@@ -60,7 +60,9 @@ def test_a_run_that_did_not_learn_names_the_cause(env, settings, cause, tmp_path
 
 
 def test_a_healthy_run_names_none(tmp_path, capsys):
-    run = pixelpg.train(partial(Cue, PICTURE, bands), steps=1536, config=TINY, out=tmp_path / "run")
+    config = TINY | {"optim.name": "adam", "optim.lr": 0.01, "ppo.epochs": 4}
+    game = partial(Cue, PICTURE, bands)
+    run = pixelpg.train(game, steps=1536, config=config, out=tmp_path / "run")
     assert run.random_score == pytest.approx(0.5, abs=0.15)
     assert run.diagnosis.endswith("had levelled off.") and run.diagnosis in capsys.readouterr().err
 
@@ -77,8 +79,35 @@ def test_the_command_that_it_prints_works(cli, game, tmp_path, monkeypatch):
 
 def test_a_run_that_learned_says_whether_it_was_still_rising():
     def verdict(returns):
-        lines = [{"episode_return": value} for value in returns]
-        return diagnosis.diagnose(lines, returns[-3:], Baseline(0, 1, 50), blank=False).verdict
+        lines = [{"episode_return": value, "episodes": i} for i, value in enumerate(returns)]
+        return diagnosis.diagnose(lines, returns[-8:], Baseline(0, 1, 50), blank=False).verdict
 
     assert "still rising" in verdict(list(range(40)))
     assert "levelled off" in verdict([min(value, 15) for value in range(40)])
+
+
+def test_one_lucky_episode_is_too_few_to_tell():
+    lines = [{"episode_return": 9.0, "episodes": 1}]
+    assert "Too few" in diagnosis.diagnose(lines, [9.0], Baseline(0, 1, 50), blank=False).verdict
+
+
+def test_all_of_the_late_episodes_count():
+    lines = [{"episode_return": 0.9, "episodes": 512 * i} for i in range(30)]
+    last = [1.0] * 15 + [0.0] * 5
+    assert diagnosis.diagnose(lines, last, Baseline(0.52, 0.5, 100), blank=False).cause is None
+
+
+def test_a_deviation_of_a_quarter_is_no_collapse():
+    entropies = [1.42] * 4 + [1.42 + np.log(0.25)] * 4
+    lines = [{"episode_return": 0.0, "episodes": i, "entropy": x} for i, x in enumerate(entropies)]
+    found = diagnosis.diagnose(lines, [-1.0, 1.0] * 5, Baseline(0, 1, 50), False, dimensions=1)
+    assert found.cause is diagnosis.TOO_SHORT
+
+
+def test_an_agent_that_only_stops_paying_has_reached_no_goal(tmp_path):
+    class Toll(Drift):
+        def judge(self, action):
+            return -float(action)
+
+    run = pixelpg.train(Toll, steps=1536, config=TINY, out=tmp_path / "run", progress=False)
+    assert run.diagnosis.startswith("No goal was reached")

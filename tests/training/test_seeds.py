@@ -34,9 +34,11 @@ def test_a_folder_takes_more_seeds_but_never_one_twice(tmp_path):
 
 
 def test_seeds_train_at_the_same_time_where_there_are_cores(tmp_path, monkeypatch):
+    launcher = os.getpid()  # which tries the game first, and alone
+
     def waits_for_another():
         (tmp_path / f"{os.getpid()}.here").touch()
-        while len(list(tmp_path.glob("*.here"))) < 2:
+        while os.getpid() != launcher and len(list(tmp_path.glob("*.here"))) < 3:
             time.sleep(0.05)
         return gym.make("CartPole-v1")
 

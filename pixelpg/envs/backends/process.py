@@ -2,10 +2,8 @@
 
 import contextlib
 import itertools
-import random
 import signal
 import time
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -22,7 +20,7 @@ from pixelpg.envs.backends.serial import (
     SerialBackend,
     make_copies,
 )
-from pixelpg.envs.batch import SEED_HALF, EnvBatch, play_at_random
+from pixelpg.envs.batch import SEED_HALF, EnvBatch, checksum, play_at_random
 from pixelpg.envs.make import make_env
 from pixelpg.errors import PixelpgError, RunError, Unresponsive
 from pixelpg.preprocessing.preprocessor import RawStep, one_value
@@ -31,7 +29,7 @@ from pixelpg.specs import AgentSpecs
 GRACE_SECONDS = 3.0  # for a process to report a stall itself, which lets it close in order
 START_SECONDS = 10.0  # for each interpreter, on top of `env.timeout`
 QUICK_TO_MAKE_SECONDS = 0.5  # slower constructors are better run side by side
-COMPARED_STEPS = 2
+FIRST_ROWS = 3
 CONFIRMATIONS = 8  # a game that ignores its seed may repeat itself by chance
 
 
@@ -212,14 +210,8 @@ def try_two_copies(settings: EnvSettings, specs: AgentSpecs) -> TwoCopies:
 
 def _trace(game: EnvBatch, other: EnvBatch | None = None) -> list[int]:
     """Checksums of what a game shows in its first steps, while the other plays in between."""
-    trace = []
-    ours = play_at_random(game, SEED_HALF)
-    theirs = play_at_random(other, SEED_HALF + 1) if other else iter(())
-    for timestep in itertools.islice(ours, COMPARED_STEPS + 1):
-        arrays = [x for rows in timestep.teams.values() for x in (*rows.obs, rows.reward)]
-        trace.append(zlib.crc32(b"".join(array.tobytes() for array in arrays)))
-        generators = random.getstate(), np.random.get_state()  # sharing these does no harm
+    trace, theirs = [], play_at_random(other, SEED_HALF + 1) if other else iter(())
+    for timestep in itertools.islice(play_at_random(game, SEED_HALF), FIRST_ROWS):
+        trace.append(checksum(timestep))
         list(itertools.islice(theirs, 2))
-        random.setstate(generators[0])
-        np.random.set_state(generators[1])
     return trace

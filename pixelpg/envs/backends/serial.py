@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import inspect
+import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -12,13 +13,21 @@ import numpy as np
 
 from pixelpg.config.settings import EnvSettings
 from pixelpg.envs.make import make_env
-from pixelpg.envs.wrappers import OLD_GYM, checked_step, find_method, method_of, take_raw_rewards
+from pixelpg.envs.wrappers import (
+    OLD_GYM,
+    action_wrapper_above_mask,
+    checked_step,
+    find_method,
+    method_of,
+    take_raw_rewards,
+)
 from pixelpg.errors import EnvFault, PixelpgError
 from pixelpg.preprocessing.observations import MASK_KEY
 from pixelpg.preprocessing.preprocessor import ABSENT, RawStep, StepReader, checked_flag
 from pixelpg.specs import SOLO, AgentSpecs
 
 LIVES_KEY, SUCCESS_KEY = "lives", "is_success"
+WATCHED_CALLS = 1000
 ONE_COPY = "If only one copy of it can exist, set env.count=1."
 Put = Callable[..., None]  # `StepReader.put`, bound to one environment of a `RawStep`
 AgentActions = Mapping[str, Any]
@@ -60,6 +69,7 @@ class SerialBackend(Backend):
         """It closes `envs` when it is closed. Messages number them from `first`."""
         super().__init__(settings, specs, len(envs))
         self.games, self._first = list(map(adapt, envs)), first
+        self._generators = GlobalGenerators()
 
     def reset(self, seeds: Mapping[int, int]) -> RawStep:
         return self._each("reset", seeds)
@@ -84,8 +94,52 @@ class SerialBackend(Backend):
             for env, value in values.items():
                 self.steps[env] += method == "step"
                 call.env, call.step, call.seconds = self._first + env, self.steps[env], 0
-                getattr(self.games[env], method)(value, functools.partial(put, raw, env))
+                act = getattr(self.games[env], method)
+                if not self._generators.needed:
+                    act(value, functools.partial(put, raw, env))
+                    continue
+                with self._generators.of(env, seed=value if method == "reset" else None):
+                    act(value, functools.partial(put, raw, env))
         return raw
+
+
+class GlobalGenerators:
+    """Gives each environment its own state of `random` and `np.random`, from its episode's seed.
+
+    That costs more than a small game's step, so it stops if the first calls never use them.
+    """
+
+    def __init__(self) -> None:
+        self.needed, self._used, self._calls = True, False, 0
+        self._states: dict[int, tuple[Any, Any]] = {}
+
+    @contextlib.contextmanager
+    def of(self, env: int, seed: int | None) -> Iterator[None]:
+        ours = _read_generators()
+        if seed is None:
+            _write_generators(self._states[env])
+        else:
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
+        before = self._states[env] if seed is None else _read_generators()
+        try:
+            yield
+        finally:
+            self._states[env] = after = _read_generators()
+            _write_generators(ours)
+            same = before[0] == after[0] and all(map(np.array_equal, before[1][1:3], after[1][1:3]))
+            self._used |= not same
+            self._calls += 1
+            self.needed = self._used or self._calls < WATCHED_CALLS
+
+
+def _read_generators() -> tuple[Any, Any]:
+    return random.getstate(), np.random.get_state()
+
+
+def _write_generators(states: tuple[Any, Any]) -> None:
+    random.setstate(states[0])
+    np.random.set_state(states[1])
 
 
 def make_copies(settings: EnvSettings, count: int) -> list[Any]:
@@ -111,24 +165,35 @@ class GymAdapter:
         self.env = env
         self._masks = find_method(env, "action_masks")
         self._moves = find_method(env, "legal_moves")
+        self._renumbering, self._method_first = action_wrapper_above_mask(env)
 
     def reset(self, seed: int, put: Put) -> None:
         observation, info = _checked_reset(self.env, seed)
-        put(SOLO, observation, self._mask(info), info)
+        put(SOLO, observation, self._mask(observation, info), info)
 
     def step(self, actions: AgentActions, put: Put) -> None:
         observation, reward, terminated, truncated, info = checked_step(self.env, actions[SOLO])
         over = terminated is not False and checked_flag(terminated, "terminated")
-        mask = None if over else self._mask(info)
+        mask = None if over else self._mask(observation, info)
         raw_reward = take_raw_rewards(self.env)[SOLO]
         put(SOLO, observation, mask, info, reward, terminated, truncated, raw_reward)
 
-    def _mask(self, info: Any) -> Any:
-        if isinstance(info, (dict, Mapping)) and MASK_KEY in info:
-            return info[MASK_KEY]
-        if self._masks:
-            return self._masks()
-        return moves_to_mask(self._moves(), self.env.action_space) if self._moves else None
+    def _mask(self, observation: Any, info: Any) -> Any:
+        mask = None
+        if isinstance(info, (dict, Mapping)) and MASK_KEY in info and not self._method_first:
+            mask = info[MASK_KEY]
+        elif self._masks:
+            mask = self._masks()
+        elif self._moves:
+            mask = moves_to_mask(self._moves(), self.env.action_space)
+        if self._renumbering and (
+            mask is not None or MASK_KEY in getattr(observation, "keys", tuple)()
+        ):
+            raise EnvFault(
+                f"{self._renumbering} changes the actions, so the mask beneath it would allow "
+                "illegal moves. Give that wrapper an action_masks() method for its own actions."
+            )
+        return mask
 
 
 class ParallelAdapter:

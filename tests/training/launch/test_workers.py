@@ -93,7 +93,7 @@ def run_in_step(ranks, job, last_step=None):
     after_update = session.RunWriter.after_update
 
     def checked(writer, line):
-        own = dict(leaves(writer._trainer.saved_policy().state_dict()))
+        own = repr(dict(leaves(writer._trainer.saved_policy().state_dict())))
         assert all(theirs == own for theirs in ranks.gather(own))
         after_update(writer, line)
         if last_step and line["step"] >= last_step and not ranks.leads:

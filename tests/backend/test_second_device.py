@@ -1,0 +1,71 @@
+"""Whole jobs on a pretend device, which fails where a GPU would on tensors of the CPU."""
+
+import pytest
+import torch
+
+import pixelpg
+from pixelpg.backend.runtime import computing
+from pixelpg.storage.runs import RunFolder
+from tests.backend.second_device import DEVICE, SecondDevice
+from tests.toy_games import Corners
+
+SMALL = {"frames.size": 16, "model.width": 8, "env.count": 2, "learn.rollout_steps": 4}
+pytestmark = pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
+
+
+@pytest.fixture
+def second_device(monkeypatch, brief_trial):
+    monkeypatch.setattr("pixelpg.training.trainer.pick_device", lambda *_: DEVICE)
+    torch.__future__.set_overwrite_module_params_on_conversion(True)
+    yield SecondDevice()
+    torch.__future__.set_overwrite_module_params_on_conversion(False)
+
+
+def test_the_device_refuses_to_mix():
+    with SecondDevice():
+        there = torch.ones(2).to(DEVICE)
+        assert (there + there).cpu().tolist() == [2, 2]
+        with pytest.raises(RuntimeError, match="two devices"):
+            there + torch.ones(2)
+
+
+@pytest.mark.parametrize(
+    ("algo", "more"),
+    [
+        ("ppo", {"learn.curiosity": 0.01}),
+        ("a2c", {"frames.stack": 2}),
+        ("reinforce", {"model.core": "lstm"}),
+        ("dqn", {"dqn.warmup": 4, "dqn.batch": 4}),
+    ],
+)
+def test_a_run_trains_evaluates_and_resumes(second_device, algo, more, tmp_path):
+    config = SMALL | more | {"eval.every": 8, "eval.episodes": 2}
+    with second_device:
+        run = pixelpg.train(Corners, algo=algo, steps=16, config=config, out=tmp_path / "run")
+        run = pixelpg.resume(run, steps=run.steps + 8)
+    assert "eval_score" in RunFolder(run).read_metrics()[-1] and run.steps >= 24
+
+
+def test_demonstrations_are_imitated_and_the_policy_is_shipped(
+    second_device, corners, tmp_path, monkeypatch
+):
+    for name, value in {"LEAST_STEPS": 1, "MOST_PASSES": 1, "ROUND": (2, 2)}.items():
+        monkeypatch.setattr(f"pixelpg.training.imitation.{name}", value)
+    pixelpg.collect(corners, tmp_path / "logs", env=Corners, episodes=8)
+    config = SMALL
+    with second_device:
+        run = pixelpg.train(
+            Corners, steps=8, demos=tmp_path / "logs", config=config, out=tmp_path / "run"
+        )
+    assert pixelpg.record(run, tmp_path / "a.gif").stat().st_size
+    assert pixelpg.export(run, tmp_path / "a.onnx").stat().st_size
+
+
+def test_products_are_float32_whatever_the_caller_allows():
+    torch.set_float32_matmul_precision("high")
+    try:
+        with computing(torch.device("cpu"), 1):
+            assert torch.get_float32_matmul_precision() == "highest"
+        assert torch.get_float32_matmul_precision() == "high"
+    finally:
+        torch.set_float32_matmul_precision("highest")
