@@ -106,7 +106,7 @@ def test_errors_and_notices_name_arguments(corners, cli, tmp_path, caplog):
         (lambda: pixelpg.train("CartPole-v1", device="cuda:99"), 'Use device="auto"'),
         (lambda: pixelpg.plot(corners, tmp_path / "a.png", x="days"), "`x` should be"),
         (lambda: pixelpg.resume(corners, env=Corners, steps=5), "`steps` is the total"),
-        (lambda: pixelpg.evaluate([corners]), "give the path of a run"),
+        (lambda: pixelpg.evaluate(3), "give the path of a run"),
         (lambda: pixelpg.predict(corners, [corner(0)]), "give the path of an image"),
     ]:
         with pytest.raises(pixelpg.InputError, match=words) as caught:

@@ -77,8 +77,8 @@ def test_the_callers_own_instance_is_left_open(tmp_path):
     assert pixelpg.train(env, steps=32, out=tmp_path, progress=False).steps == 32
 
 
-def test_a_slow_environment_from_a_file_gets_a_process_each_even_on_one_core():
-    plan = plan_for({"threads": 1}, f"{__file__}:Sleepy")
+def test_a_slow_environment_from_a_file_gets_a_process_each_even_on_one_core(brief_trial):
+    plan = plan_for({"threads": 1, "env.kwargs.seconds": 0.04}, f"{__file__}:Sleepy")
     with batch_for(plan, 3) as envs:
         processes = set(envs.reset([0, 1, 2]).teams[SOLO].obs[0].flat)
     assert len(processes - {os.getpid()}) == 3

@@ -1,12 +1,11 @@
 """Memory and traffic follow what is really there."""
 
-import pickle
-
 import pytest
 
 import pixelpg
 from pixelpg.backend import runtime
 from pixelpg.backend.ranks import Ranks
+from pixelpg.backend.serialise import to_bytes
 from tests.plans import plan_for, trainer_for
 from tests.toy_games import Corners
 
@@ -25,7 +24,7 @@ def test_a_worker_sends_only_the_filled_part_of_its_replay():
     trainer = trainer_for(plan)
     trainer.update(0)
     sent, follower = [], Ranks(rank=1, size=2)
-    follower.gather = lambda value, to_all: sent.append(pickle.dumps(value)) or []
+    follower.gather = lambda value, to_all: sent.append(to_bytes(value)) or []
     trainer.runtime.ranks = follower
     trainer.state_dict()
     trainer.collector.close()

@@ -5,11 +5,13 @@ import functools
 import inspect
 import random
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.random import mtrand
 
 from pixelpg.config.settings import EnvSettings
 from pixelpg.envs.make import make_env
@@ -104,42 +106,49 @@ class SerialBackend(Backend):
 
 
 class GlobalGenerators:
-    """Gives each environment its own state of `random` and `np.random`, from its episode's seed.
+    """Gives each environment its own `random` and `np.random`, from its episode's seed.
 
     That costs more than a small game's step, so it stops if the first calls never use them.
     """
 
     def __init__(self) -> None:
         self.needed, self._used, self._calls = True, False, 0
-        self._states: dict[int, tuple[Any, Any]] = {}
+        self._python: dict[int, Any] = {}
+        self._numpy: dict[int, np.random.BitGenerator] = defaultdict(np.random.MT19937)
+        self._as_seeded: dict[int, Any] = {}
 
     @contextlib.contextmanager
     def of(self, env: int, seed: int | None) -> Iterator[None]:
-        ours = _read_generators()
+        outside = random.getstate(), mtrand.get_bit_generator()
+        mtrand.set_bit_generator(self._numpy[env])
         if seed is None:
-            _write_generators(self._states[env])
+            random.setstate(self._python[env])
         else:
-            random.seed(seed)
-            np.random.seed(seed % 2**32)
-        before = self._states[env] if seed is None else _read_generators()
+            self._start(env, seed)
         try:
             yield
         finally:
-            self._states[env] = after = _read_generators()
-            _write_generators(ours)
-            same = before[0] == after[0] and all(map(np.array_equal, before[1][1:3], after[1][1:3]))
-            self._used |= not same
-            self._calls += 1
-            self.needed = self._used or self._calls < WATCHED_CALLS
+            self._python[env] = random.getstate()
+            random.setstate(outside[0])
+            mtrand.set_bit_generator(outside[1])
+        self._calls += 1
+        if self._calls == WATCHED_CALLS:
+            self.needed = self._used = self._used or any(map(self._has_drawn, self._as_seeded))
 
+    def _start(self, env: int, seed: int) -> None:
+        self._used = self._used or (env in self._as_seeded and self._has_drawn(env))
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        if not self._used:
+            self._python[env] = random.getstate()
+            self._as_seeded[env] = self._state(env)
 
-def _read_generators() -> tuple[Any, Any]:
-    return random.getstate(), np.random.get_state()
+    def _has_drawn(self, env: int) -> bool:
+        return self._state(env) != self._as_seeded[env]
 
-
-def _write_generators(states: tuple[Any, Any]) -> None:
-    random.setstate(states[0])
-    np.random.set_state(states[1])
+    def _state(self, env: int) -> tuple[Any, ...]:
+        state = self._numpy[env].state["state"]
+        return self._python[env], state["key"].tobytes(), state["pos"]
 
 
 def make_copies(settings: EnvSettings, count: int) -> list[Any]:
