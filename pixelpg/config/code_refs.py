@@ -22,8 +22,10 @@ from pixelpg.errors import InputError, suggest
 WITHHELD = "<withheld>"
 _ABSOLUTE = re.compile(r"[/\\~]|[A-Za-z]:[/\\]")
 _SECRET_NAME = re.compile(
-    r"key$|token|secret|passw|pwd|credential|auth|cookie|session|webhook", re.I
+    r"(key|token|auth|session(_?id)?)$|secret|passw|pwd|credential|authoriz|cookie|webhook", re.I
 )
+# Those names that no setting of a game's own would have, as `key` and `token` might.
+SURE_SECRET = re.compile(r"(api|access|auth|secret)[_-]?(key|token)$|passw|credential", re.I)
 # An absolute path anywhere in the text, an address, or a long run of letters and digits.
 _PRIVATE_TEXT = re.compile(r"(^|[\s=,:])([/~]\S*/|[A-Za-z]:\\)|://|(?=\w*\d)(?=\w*[A-Za-z])\w{20}")
 _sources: dict[str, bytes] = {}  # of the modules that have run, so that an edited one runs again
@@ -150,7 +152,8 @@ def shareable(value: Any, name: str = "") -> Any:
     if isinstance(value, list | tuple):
         return [shareable(item, name) for item in value]
     private = isinstance(value, str) and (_SECRET_NAME.search(name) or _PRIVATE_TEXT.search(value))
-    return WITHHELD if private and value else value
+    pin = type(value) is int and SURE_SECRET.search(name)
+    return WITHHELD if (private or pin) and value else value
 
 
 def _rebuild(name: str, target: Any, specs: list[gym.envs.registration.EnvSpec]) -> CodeRef:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from pixelpg.config.code_refs import WITHHELD, CodeRef, shareable
+from pixelpg.config.code_refs import SURE_SECRET, WITHHELD, CodeRef
 from pixelpg.config.settings import EnvSettings
 from pixelpg.envs.make import atari_arguments
 from pixelpg.envs.wrappers import layers
@@ -74,7 +74,7 @@ def declared(env: EnvSettings) -> Game:
 
 def is_secret(name: str, value: Any) -> bool:
     """By its name. It has no part in what the game is, and a digest of it could be guessed at."""
-    return isinstance(value, str) and shareable("text", name) == WITHHELD
+    return type(value) in (str, int) and bool(SURE_SECRET.search(name))
 
 
 def _digest(described: Any) -> str:

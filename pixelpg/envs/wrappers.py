@@ -22,7 +22,6 @@ from pixelpg.specs import SOLO
 
 WRAPPER_FORMS = 'Give package.module:name or path/file.py:name, or {id = "...", argument = value}.'
 _UNSHAPED: Mapping[Any, None] = defaultdict(lambda: None)
-_CONTINUOUS = gym.wrappers.ClipAction, gym.wrappers.RescaleAction
 OLD_GYM = "That is the old Gym API: port it to Gymnasium, or wrap it with shimmy."
 
 
@@ -48,23 +47,47 @@ def method_of(env: Any, name: str) -> Callable[..., Any]:
     return method
 
 
-def action_wrapper_above_mask(env: Any) -> tuple[str, bool]:
-    """The name of a wrapper that renumbers the actions of a mask, if there may be one. And whether
-    a method above any such wrapper gives the mask, in which case the game's own must be ignored."""
-    wrappers = list(layers(env))[:-1]
-    changing = [
-        x for x in wrappers if isinstance(x, gym.ActionWrapper) and not isinstance(x, _CONTINUOUS)
-    ]
-    if not changing:
-        return "", False
-    above = wrappers[: wrappers.index(changing[0]) + 1]
-    if any(hasattr(layer, "action_masks") or hasattr(layer, "legal_moves") for layer in above):
-        return "", True
-    # A wrapper with a `reset` of the user's own may be where the mask comes from.
-    own = (
-        not type(layer).reset.__module__.startswith(("gymnasium.", "pixelpg.")) for layer in above
-    )
-    return "" if any(own) else type(changing[0]).__name__, False
+class MaskGuard(gym.Wrapper):
+    """Lies beneath the user's wrappers during each call, and stops one that turns a legal move into
+    an illegal one. It is taken out between calls, as the environment may be the user's instance."""
+
+    def __init__(self, wrappers: Sequence[Any], read_mask: Callable[[Any, Any], Any]) -> None:
+        super().__init__(wrappers[-1].env)
+        self._wrappers, self._read_mask = wrappers, read_mask
+        self._legal: Any = None
+
+    @contextlib.contextmanager
+    def inserted(self, chosen: Any = None) -> Iterator[None]:
+        self._chosen, self._wrappers[-1].env = chosen, self
+        try:
+            yield
+        finally:
+            self._wrappers[-1].env = self.env
+
+    def reset(self, **arguments: Any) -> Any:
+        result = self.env.reset(**arguments)
+        self._legal = self._read_mask(*result) if isinstance(result, tuple) else None
+        return result
+
+    def step(self, action: Any) -> Any:
+        if not (
+            self._legal is None or self._chosen is None or np.array_equal(action, self._chosen)
+        ):
+            option = int(action) - self.env.action_space.start  # type: ignore[attr-defined]
+            if not np.ravel(self._legal)[option]:
+                names = ", ".join(type(x).__name__ for x in self._wrappers if may_change_actions(x))
+                raise EnvFault(
+                    f"a wrapper ({names}) turned action {self._chosen} into {action}, which the "
+                    "game's mask forbids. Give it an action_masks() method for its own actions."
+                )
+        result = self.env.step(action)
+        self._legal = None if np.all(result[2]) else self._read_mask(result[0], result[-1])
+        return result
+
+
+def may_change_actions(wrapper: Any) -> bool:
+    ours = type(wrapper).step.__module__.startswith(("gymnasium.", "pixelpg."))
+    return isinstance(wrapper, gym.ActionWrapper) or not ours
 
 
 def time_limit(env: Any) -> int | None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pixelpg.algorithms import Q_LEARNING_ALGO, learner_tables, read_preset
-from pixelpg.config.code_refs import CodeRef
+from pixelpg.config.code_refs import WITHHELD, CodeRef
 from pixelpg.config.layers import (
     Layer,
     Tables,
@@ -134,7 +134,7 @@ def undo_late_edits(asked: Config, checkpoint: State, tables: Tables) -> tuple[C
     usual = fixed_by_checkpoint(validate({}, tables))  # also of settings newer than the checkpoint
     for path in sorted(old.keys() | new.keys()):
         before = old.get(path, usual.get(path))
-        if before == new.get(path):
+        if before in (new.get(path), WITHHELD):
             continue
         if before is None:
             del functools.reduce(dict.__getitem__, path[:-1], layer)[path[-1]]

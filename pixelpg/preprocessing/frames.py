@@ -108,7 +108,7 @@ def _to_byte_range(spec: Picture, picture: np.ndarray) -> np.ndarray:
         return picture
     if picture.dtype.kind == "f" and spec.dtype == np.uint8 and (picture % 1).any():
         raise EnvFault(
-            f"the {label(spec.path)} holds fractions, but the observation space declares "
+            f"the {label(spec.path)} holds fractions, but the space that training saw declares "
             f"{spec.source_dtype}. Make the two agree."
         )
     scaled = ((picture - np.float64(spec.low)) * (255 / (spec.high - spec.low))).astype(np.float32)

@@ -8,12 +8,12 @@ from typing import Any
 
 from pixelpg.algorithms import DEFAULT_ALGO
 from pixelpg.backend.ranks import Ranks
-from pixelpg.config.code_refs import CodeRef
+from pixelpg.config.code_refs import CodeRef, shareable
 from pixelpg.config.layers import Layer, merge, nested, to_toml, validate
 from pixelpg.config.settings import Config
 from pixelpg.envs.backends.serial import Backend
 from pixelpg.envs.batch import Episode
-from pixelpg.errors import InputError, command_line, flag
+from pixelpg.errors import InputError, command_line, flag, log
 from pixelpg.evaluation.episodes import Evaluator
 from pixelpg.planning.inherit import fixed_by_checkpoint, inherit
 from pixelpg.planning.plan import Plan, Resumed, make_plan
@@ -45,7 +45,7 @@ def save_run(folder: RunFolder, trainer: Trainer, state: State, kept: State) -> 
     """Write a checkpoint, and then the policy."""
     keep = trainer.plan.config.keep_checkpoints
     fixed = fixed_by_checkpoint(trainer.plan.config).items()
-    kept = kept | {"settled": merge(*(nested(path, value) for path, value in fixed))}
+    kept = kept | {"settled": merge(*(nested(path, shareable(value)) for path, value in fixed))}
     folder.save_checkpoint(state | {"keeper": kept}, trainer.stats.step, keep)
     trainer.saved_policy().save(folder.inside(POLICY))
 
@@ -165,10 +165,12 @@ def reopen(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Plan, S
     stats.load_state_dict(checkpoint["board"])
     if "steps" in job.settings and stats.reached(saved.stop_at):
         settings["stop_at"] = None  # it got there, and the user asks for more
-    collector = checkpoint["workers"][0]["collector"]
-    if not (job.hook and job.trust.vouched_for):  # then the hook's earlier calls aren't made again
+    collector, other_game = checkpoint["workers"][0]["collector"], env.id.name != saved.env.id.name
+    if other_game or not job.trust.vouched_for:
         collector["calls"] = [(age, "") for age, _ in collector["calls"][-1:]]
-    resumed = Resumed(job.trust.policy(checkpoint), baseline, env.id.name != saved.env.id.name)
+    if ranks.leads and not all(call for _, call in collector["calls"]):
+        log.warning("what the run's hook changed in the game isn't restored. Let it do that again.")
+    resumed = Resumed(job.trust.policy(checkpoint), baseline, other_game)
     return make_plan(settings, ranks=ranks, resumed=resumed), checkpoint
 
 

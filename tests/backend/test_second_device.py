@@ -4,9 +4,10 @@ import pytest
 import torch
 
 import pixelpg
-from pixelpg.backend.runtime import computing
+from pixelpg.backend.runtime import check_fits, computing
 from pixelpg.storage.runs import RunFolder
 from tests.backend.second_device import DEVICE, SecondDevice
+from tests.plans import plan_for, trainer_for
 from tests.toy_games import Corners
 
 SMALL = {"frames.size": 16, "model.width": 8, "env.count": 2, "learn.rollout_steps": 4}
@@ -59,6 +60,24 @@ def test_demonstrations_are_imitated_and_the_policy_is_shipped(
         )
     assert pixelpg.record(run, tmp_path / "a.gif").stat().st_size
     assert pixelpg.export(run, tmp_path / "a.onnx").stat().st_size
+
+
+def test_whole_episodes_come_in_few_lengths(second_device):
+    plan = plan_for({"algo": "reinforce", "model.core": "lstm", "env.count": 1}, "CartPole-v1")
+    with second_device:
+        collector = trainer_for(plan).collector
+        rollouts = [collector.collect()[0]["agent"] for _ in range(4)]
+    collector.close()
+    assert {len(rollout.live) for rollout in rollouts} <= {16, 32, 64, 128}
+
+
+def test_memory_that_an_earlier_run_left_counts_as_free(monkeypatch):
+    free = [0]
+    monkeypatch.setattr("pixelpg.backend.runtime.free_memory", lambda _: free[-1])
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: free.append(100))
+    check_fits(100, DEVICE, "the replay", "")
+    with pytest.raises(pixelpg.InputError, match="the replay needs"):
+        check_fits(101, DEVICE, "the replay", "")
 
 
 def test_products_are_float32_whatever_the_caller_allows():

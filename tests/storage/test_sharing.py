@@ -3,6 +3,7 @@
 import pytest
 
 from pixelpg.config.settings import EnvSettings
+from pixelpg.envs.identity import declared
 
 
 @pytest.mark.parametrize(
@@ -30,3 +31,10 @@ def test_ordinary_arguments_are_kept():
     kwargs = {"map_name": "8x8", "level": 2, "n_key": 3, "maps": ["maps/a.txt"], "rate": "1/2"}
     env = EnvSettings(id="games/mine.py:Game", kwargs=kwargs)
     assert env.for_sharing() == env
+
+
+def test_a_number_may_be_a_secret_and_a_key_may_be_part_of_the_game():
+    assert "1234" not in EnvSettings(kwargs={"password": 1234}).for_sharing().model_dump_json()
+    for name in "key", "session_mode", "token":
+        red, blue = (declared(EnvSettings(kwargs={name: each})) for each in ("red", "blue"))
+        assert red.differences(blue)

@@ -1,7 +1,9 @@
 """The task, the seed and the user's settings mean what they say, and don't change unannounced."""
 
 import multiprocessing
+import os
 import random
+import subprocess
 import threading
 from functools import partial
 
@@ -18,6 +20,7 @@ from pixelpg.storage.runs import RunFolder
 from tests.algorithms.team_games import Signal
 from tests.plans import plan_for
 from tests.toy_games import Corners
+from tests.training.fragile import PIXELPG
 from tools.checks.fault_run import differences
 
 QUICK = {"env.count": 2, "learn.rollout_steps": 6, "model.width": 8}
@@ -80,6 +83,9 @@ def test_starting_from_a_run_keeps_its_games_arguments(train, game_file):
     first = train(f"{game_file}:game", {"env.kwargs.wage": 3, "env.timeout": 77})
     second = train(f"{game_file}:game", start_from=first)
     assert second.score == 12 and RunFolder(second).read_config().env.timeout == 77
+    for checkpoint in RunFolder(second).checkpoints():
+        assert first.path.parent.name.encode() not in checkpoint.read_bytes()
+    assert pixelpg.resume(second, steps=36).steps == 36
 
 
 def test_an_edited_game_is_the_one_that_trains(train, game_file):
@@ -122,6 +128,7 @@ def test_a_curriculum_resumes_exactly(train):
     halted = train(Wages, steps=48, on_update=partial(raises, stop=12))
     assert "hook ended the run at step 12" in halted.diagnosis
     assert not differences(whole.path, pixelpg.resume(halted, on_update=raises).path)
+    assert lines(pixelpg.resume(whole, steps=72))[-1]["episode_return"] == 4 * 48
 
 
 @pytest.mark.parametrize("result", [[None, None], 3, "done"])
@@ -151,8 +158,18 @@ def test_a_wrapper_may_not_renumber_the_actions_of_a_mask(train):
         def action_masks(self):
             return np.array([True, False])
 
-    with pytest.raises(pixelpg.PixelpgError, match="TransformAction changes the actions"):
-        train(lambda: gym.wrappers.TransformAction(Guarded(), lambda a: 1 - a, None))
+    class Swap(gym.Wrapper):
+        def step(self, action):
+            return self.env.step(1 - action)
+
+    class Told(Swap):
+        def action_masks(self):
+            return self.env.action_masks()[::-1]
+
+    with pytest.raises(pixelpg.PixelpgError, match=r"\(Swap\) turned action 0 into 1"):
+        train(lambda: Swap(Guarded()))
+    assert train(lambda: Told(Guarded())).score == 4
+    assert train(lambda: gym.wrappers.TransformAction(Guarded(), int, None)).score == 4
 
 
 def test_pictures_on_another_scale_are_refused(train):
@@ -273,3 +290,40 @@ def test_a_teams_encoder_may_be_a_function():
 def test_a_hint_knows_the_learners_tables(key, hint):
     with pytest.raises(pixelpg.InputError, match=hint):
         plan_for({key: 3}, Wages)
+
+
+def test_all_seeds_get_the_recipe_of_one_trial(train):
+    wages, config = iter(range(1, 100)), {"threads": 1, "env.max_steps": 1}
+    first, second = train(lambda: Wages(next(wages)), config, seeds=[0, 1], steps=12)
+    assert first.random_score == second.random_score == 1
+
+
+def test_threads_act_on_vectors(train):
+    seen = []
+    train(Wages, {"threads": 2}, on_update=lambda _: seen.append(torch.get_num_threads()))
+    assert set(seen) == {2}
+
+
+@pytest.mark.parametrize("flag", ["--seed", "--seeds"])
+def test_a_seed_of_thousands_of_digits_is_refused(cli, flag, tmp_path):
+    code, _, err = cli("train", "CartPole-v1", flag, "9" * 5000, "--out", tmp_path / "run")
+    assert code == 2 and "Traceback" not in err
+
+
+class Probe(Wages):
+    def pay(self, action):
+        return float("PYTHONSAFEPATH" in os.environ)
+
+
+def test_a_game_in_a_child_process_has_the_users_variables(train):
+    assert train(f"{__name__}:Probe", {"env.backend": "process", "env.count": 1}).score == 0
+
+
+def test_a_reader_that_leaves_early_ends_the_command_quietly(train):
+    run = train("CartPole-v1")
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [*PIXELPG, "compare", run.path]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert done.returncode == 0 and b"BrokenPipe" not in done.stderr

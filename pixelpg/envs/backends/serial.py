@@ -17,9 +17,11 @@ from pixelpg.config.settings import EnvSettings
 from pixelpg.envs.make import make_env
 from pixelpg.envs.wrappers import (
     OLD_GYM,
-    action_wrapper_above_mask,
+    MaskGuard,
     checked_step,
     find_method,
+    layers,
+    may_change_actions,
     method_of,
     take_raw_rewards,
 )
@@ -170,39 +172,47 @@ def make_copies(settings: EnvSettings, count: int) -> list[Any]:
 class GymAdapter:
     """A Gymnasium environment, as a game with one agent."""
 
-    def __init__(self, env: gym.Env) -> None:
+    def __init__(self, env: Any) -> None:
         self.env = env
         self._masks = find_method(env, "action_masks")
         self._moves = find_method(env, "legal_moves")
-        self._renumbering, self._method_first = action_wrapper_above_mask(env)
+        self._guard: MaskGuard | None = None
+        self._method_first = False
+        *wrappers, game = layers(env)
+        discrete = isinstance(getattr(game, "action_space", None), gym.spaces.Discrete)
+        plain = all(isinstance(wrapper, gym.Wrapper) for wrapper in wrappers)
+        if discrete and plain and any(map(may_change_actions, wrappers)):
+            self._guard = MaskGuard(wrappers, GymAdapter(game).any_mask)
+            # A wrapper's own mask is for its own actions, which the game's `info` may not be.
+            self._method_first = any(hasattr(wrapper, "action_masks") for wrapper in wrappers)
 
     def reset(self, seed: int, put: Put) -> None:
-        observation, info = _checked_reset(self.env, seed)
-        put(SOLO, observation, self._mask(observation, info), info)
+        with self._guard.inserted() if self._guard else contextlib.nullcontext():
+            observation, info = _checked_reset(self.env, seed)
+        put(SOLO, observation, self._mask(info), info)
 
     def step(self, actions: AgentActions, put: Put) -> None:
-        observation, reward, terminated, truncated, info = checked_step(self.env, actions[SOLO])
+        if self._guard is None:  # even an empty context slows a small game
+            result = checked_step(self.env, actions[SOLO])
+        else:
+            with self._guard.inserted(actions[SOLO]):
+                result = checked_step(self.env, actions[SOLO])
+        observation, reward, terminated, truncated, info = result
         over = terminated is not False and checked_flag(terminated, "terminated")
-        mask = None if over else self._mask(observation, info)
+        mask = None if over else self._mask(info)
         raw_reward = take_raw_rewards(self.env)[SOLO]
         put(SOLO, observation, mask, info, reward, terminated, truncated, raw_reward)
 
-    def _mask(self, observation: Any, info: Any) -> Any:
-        mask = None
+    def any_mask(self, observation: Any, info: Any) -> Any:
+        mask = self._mask(info)
+        return observation.get(MASK_KEY) if mask is None and isinstance(observation, dict) else mask
+
+    def _mask(self, info: Any) -> Any:
         if isinstance(info, (dict, Mapping)) and MASK_KEY in info and not self._method_first:
-            mask = info[MASK_KEY]
-        elif self._masks:
-            mask = self._masks()
-        elif self._moves:
-            mask = moves_to_mask(self._moves(), self.env.action_space)
-        if self._renumbering and (
-            mask is not None or MASK_KEY in getattr(observation, "keys", tuple)()
-        ):
-            raise EnvFault(
-                f"{self._renumbering} changes the actions, so the mask beneath it would allow "
-                "illegal moves. Give that wrapper an action_masks() method for its own actions."
-            )
-        return mask
+            return info[MASK_KEY]
+        if self._masks:
+            return self._masks()
+        return moves_to_mask(self._moves(), self.env.action_space) if self._moves else None
 
 
 class ParallelAdapter:

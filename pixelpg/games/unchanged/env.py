@@ -224,7 +224,10 @@ class UnchangedGame(gym.Env[np.ndarray, np.int64]):
                 break
             self._play((), frames, watching=False)
         if self._report.exited:
-            return self._report.problem or "it ends before any key is pressed"
+            return self._report.problem or (
+                f"{self._name} ends before any key is pressed. If its rounds are that short, give "
+                "its keys and score yourself"
+            )
         always = f"game.over is {self._game.over!r}, and that is true from the start"
         return self._report.problem or always * self._report.over
 
