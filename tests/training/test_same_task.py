@@ -323,7 +323,7 @@ def test_a_reader_that_leaves_early_ends_the_command_quietly(train):
     run = train("CartPole-v1")
     reader, writer = os.pipe()
     os.close(reader)
-    command = [*PIXELPG, "compare", run.path]
+    command = [*PIXELPG, "eval", run.path, "--episodes", "2"]
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
     os.close(writer)
     assert done.returncode == 0 and b"BrokenPipe" not in done.stderr
