@@ -35,5 +35,5 @@ wandb.init(mode="offline")
 shaping = [lambda env: gym.wrappers.TransformReward(env, lambda reward: reward - env.gap / 50)]
 config = {"env.wrappers": shaping, "env.info": ["gap"], "frames.size": 12}
 run = pixelpg.train(Catch, config=config, on_update=on_update)
-harder = pixelpg.train(start_from=run, config={"env.kwargs.level": 5}, stop_at=1)
+harder = pixelpg.train(start_from=run, config={"env.kwargs.level": 5}, stop_at=0.8)
 pixelpg.record(harder, "catch.gif", episodes=5)
