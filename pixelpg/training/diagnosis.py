@@ -21,6 +21,7 @@ from pixelpg.training.trainer import Trainer
 SIGNIFICANT = 3.0  # standard errors above random play, where there are many episodes
 RISING = 2.0  # standard errors between the last quarter of the run and the one before
 WORTHWHILE = 0.05  # of the gain so far, below which a rise is only polish
+LARGE = 0.15  # of the gain so far, above which a run that learned is rising, however noisy
 COLLAPSED = 0.05  # of the entropy at the start, or of the deviation of continuous actions
 UNEXPLAINED = 0.1
 SEVERAL = 5  # episodes, from which their spread means something
@@ -99,9 +100,11 @@ def diagnose(
     gain, variance = score - baseline.score, statistics.variance(scores)
     spread = baseline.deviation**2 if baseline.episodes >= SEVERAL else variance
     error = math.sqrt(variance / count + spread / baseline.episodes)
-    rising = _rising(returns, max(gain, 0.0))
+    rising = _rising(returns, WORTHWHILE * max(gain, 0.0))
     # A spread that was measured on few episodes may be far too small, as Student's t allows for.
     if gain > SIGNIFICANT * (1 + 4 / (len(scores) - 1.5)) * error + 1e-9 * abs(baseline.score):
+        # Noise may hide a rise, and that is no sign that it has ended.
+        rising = rising or _rising(returns, LARGE * gain, errors=0)
         trend = "was still rising" if rising else "had levelled off"
         verdict = f"The score is {gain:.3g} above {against} {baseline.score:.4g}, and it {trend}."
         return Diagnosis(verdict, None)
@@ -193,13 +196,13 @@ def _only_avoids_costs(trainer: Trainer, scores: Sequence[float]) -> bool:
     return bool(episodes) and fmean(episode.score for episode in episodes) >= fmean(scores)
 
 
-def _rising(returns: list[float], gain: float) -> bool:
+def _rising(returns: list[float], least: float, errors: float = RISING) -> bool:
     late = _last_quarter(returns)
     before = returns[-2 * len(late) : -len(late)]
     if len(before) < 2:
-        return len(returns) > 1 and gain > 0 and returns[-1] > returns[0]
+        return len(returns) > 1 and least > 0 and returns[-1] > returns[0]
     error = math.sqrt((pvariance(late) + pvariance(before)) / (len(late) - 1))
-    return fmean(late) - fmean(before) > max(RISING * error, WORTHWHILE * gain)
+    return fmean(late) - fmean(before) > max(errors * error, least)
 
 
 def _series(lines: Sequence[Line], name: str) -> list[float]:

@@ -83,6 +83,7 @@ def test_a_run_that_learned_says_whether_it_was_still_rising():
         return diagnosis.diagnose(lines, returns[-8:], Baseline(0, 1, 50), blank=False).verdict
 
     assert "still rising" in verdict(list(range(40)))
+    assert "still rising" in verdict([1, 1, 1, 2, 2, 4, 4, 8, 6, 9, 14, 12, 8, 14, 10, 14, 22])
     assert "levelled off" in verdict([min(value, 15) for value in range(40)])
 
 
