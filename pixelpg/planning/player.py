@@ -1,5 +1,6 @@
 """Find the player with no labels: it is the thing whose moves random actions explain best."""
 
+import copy
 import itertools
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ SEARCH_STEPS, REFINE_STEPS, LEARNING_RATE = 120, 80, 0.01
 CLIPS, CLIP_LENGTH = 8, 17  # in each step of the fit
 JUDGED_LENGTH = 100  # of the clips into which the whole play is cut, to judge a fit
 LEAST_JITTER = 0.12
+KEPT_SHARE = 0.75  # of what a fit explains, below which refining has spoilt it
 TRACK = 6  # pixels on each side of the line along which a paddle moves
 REACH = 12  # pixels: further than a player goes in a step, or extends from its middle
 LEAST_EXPLAINED, LEAST_TRAVEL, MOST_LEAPS, MOST_SCROLLING = 0.15, 6.0, 0.15, 0.004
@@ -60,7 +62,11 @@ def find_player(play: Play, spec: Picture, jitter: float) -> Player:
     search = _Search(play, spec)
     search.fit(SEARCH_STEPS, 0)
     search.keep_best()
+    plain = copy.deepcopy(search, {id(play): play})
     search.fit(REFINE_STEPS, max(LEAST_JITTER, jitter))
+    # Once they are shifted, bright walls may outshine a faint player.
+    if _judge(search.places(), play) < KEPT_SHARE * _judge(plain.places(), play):
+        search = plain
 
     locator, places = search.locator, search.places()
     explained, places = _judge(places, play), places[:, 0]
