@@ -10,7 +10,7 @@ from gymnasium import Space
 from pixelpg.config.settings import EnvSettings
 from pixelpg.datasets.likelihood import ActionDistribution, LoggedActions
 from pixelpg.datasets.minari import MinariWriter, dataset_id, require_minari
-from pixelpg.datasets.npz import HEADER, EpisodeWriter, array_name, write_header
+from pixelpg.datasets.npz import HEADER, NpzWriter, array_name, write_header
 from pixelpg.datasets.origin import Origin, atari_game, frame_skip
 from pixelpg.envs.identity import identify
 from pixelpg.errors import InputError, flag
@@ -18,7 +18,7 @@ from pixelpg.preprocessing.actions import ActionCodec
 from pixelpg.preprocessing.observations import pick
 from pixelpg.preprocessing.preprocessor import RawStep
 from pixelpg.specs import Team
-from pixelpg.storage.files import PathLike, discard, make_folder, usable
+from pixelpg.storage.files import PathLike, discard, usable
 
 FORMATS = "npz", "minari"
 
@@ -58,11 +58,11 @@ class Logger:
         self._keys = np.random.default_rng(details.get("seed"))
         self._observations: deque[dict[str, np.ndarray]] = deque()
         self.reward, self._count, self._claimed = 0.0, 0, False
-        self._writer: EpisodeWriter | MinariWriter = self._next_file()
+        self._writer: NpzWriter | MinariWriter = NpzWriter(folder)
 
     def open(self, format: str, spaces: tuple[Space, Space]) -> None:
-        make_folder(self._folder)
         with usable(self._folder):
+            self._folder.mkdir(parents=True, exist_ok=True)
             try:  # of two writers that both found the folder empty, one fails here
                 (self._folder / HEADER).touch(exist_ok=False)
             except FileExistsError:
@@ -106,12 +106,9 @@ class Logger:
 
     def finish(self, truncated: bool) -> None:
         self._writer.finish(
-            truncated, self._observations.popleft(), int(self._keys.integers(2**62))
+            self._count, truncated, self._observations.popleft(), int(self._keys.integers(2**62))
         )
         self._count += 1
-        if isinstance(self._writer, EpisodeWriter):
-            self._writer.close()
-            self._writer = self._next_file()
 
     def close(self) -> None:
         """Drops an episode that hasn't ended. With none that has, the folder is free again."""
@@ -119,6 +116,3 @@ class Logger:
         if self._claimed and not self._count:
             discard(self._folder / "data")
             discard(self._folder / HEADER)
-
-    def _next_file(self) -> EpisodeWriter:
-        return EpisodeWriter(self._folder / f"episode-{self._count:06d}.npz")

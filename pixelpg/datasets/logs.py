@@ -16,9 +16,9 @@ import torch
 
 from pixelpg.config.settings import EnvSettings
 from pixelpg.datasets.likelihood import LoggedActions
-from pixelpg.datasets.npz import KEY, array_name
+from pixelpg.datasets.npz import KEY, EpisodeReader, array_name
 from pixelpg.datasets.origin import check_solo
-from pixelpg.datasets.sources import Arrays, find_dataset
+from pixelpg.datasets.sources import find_dataset
 from pixelpg.envs.identity import Game
 from pixelpg.errors import InputError
 from pixelpg.nets.policy import Inputs
@@ -132,7 +132,7 @@ class Logs:
             torch.zeros(1, rows.shape[1], carry_size),
         )
 
-    def _read(self, arrays: Arrays, name: str) -> list[_Episode]:
+    def _read(self, arrays: EpisodeReader, name: str) -> list[_Episode]:
         columns = [array_name("actions", keys) for keys in self.actions.leaves]
         if not (steps := len(np.atleast_1d(arrays.array(columns[0])))):
             self._noted["episodes with no steps were left out"].append(name)
@@ -165,7 +165,9 @@ class Logs:
             for index, (start, end) in enumerate(itertools.pairwise(bounds))
         ]
 
-    def _see(self, arrays: Arrays, first: np.ndarray) -> Iterator[tuple[np.ndarray, list[int]]]:
+    def _see(
+        self, arrays: EpisodeReader, first: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, list[int]]]:
         """Store each step's inputs, and yield its mask and where they are."""
         specs, steps = self.team.inputs, len(first)
         streams = [arrays.rows(array_name("observations", spec.path), steps) for spec in specs]
@@ -184,7 +186,7 @@ class Logs:
                 self._file.flush()
             yield mask[0], stored
 
-    def _chances(self, arrays: Arrays, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _chances(self, arrays: EpisodeReader, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         space, steps = self.team.actions, len(action)
         never = np.zeros((steps, *space.mask_shape), bool)
         if "probabilities" not in arrays.names:
@@ -210,7 +212,7 @@ class Logs:
         return np.log(chances.ravel()), never
 
 
-def _endings(arrays: Arrays, steps: int) -> tuple[np.ndarray, np.ndarray]:
+def _endings(arrays: EpisodeReader, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """Whether each step ends an episode, and whether that is by a time limit. A file with no flag
     for each step is one episode."""
     flags, each_step = {}, False
@@ -249,7 +251,7 @@ def find_copies(episodes: list[tuple[bytes, bytes]]) -> np.ndarray:
     return copied
 
 
-def _column(arrays: Arrays, name: str, steps: int) -> np.ndarray:
+def _column(arrays: EpisodeReader, name: str, steps: int) -> np.ndarray:
     array = arrays.array(name)
     if array.shape[:1] != (steps,):
         raise InputError(f"`{name}` has shape {array.shape}, but there are {steps} steps")

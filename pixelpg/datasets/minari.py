@@ -1,12 +1,14 @@
 """Minari's datasets, which are read and written a whole episode at a time."""
 
 import contextlib
+import io
 import json
 import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
+from zipfile import ZipFile
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -21,7 +23,6 @@ from pixelpg.errors import InputError, PixelpgError, RunError, log, require
 from pixelpg.preprocessing.actions import describe_actions
 from pixelpg.preprocessing.observations import MASK_KEY
 from pixelpg.specs import Keys
-from pixelpg.storage.archive import Damaged
 from pixelpg.storage.files import write_atomically
 
 METADATA, MAIN = "metadata.json", "main_data.hdf5"
@@ -81,7 +82,7 @@ class MinariReader:
             actions = describe_actions(self._dataset.action_space)
             self.origin = Origin.model_validate(known | {"actions": actions})
             # Minari keeps what a step reports in the row after it. Version 0.1 of pixelpg didn't.
-            self._late = "game" in metadata.get("pixelpg", {"game"})
+            self._late = "pixelpg" not in metadata or "game" in metadata["pixelpg"]
             self._jpegs = {
                 path: space.shape
                 for path, space in _leaves(self._dataset.observation_space)
@@ -94,22 +95,32 @@ class MinariReader:
                 "Minari keeps them exact with jpeg_encoding=False."
             )
 
-    @contextlib.contextmanager
-    def open_episode(self, index: int) -> Iterator["MinariEpisode"]:
+    def as_npz(self, index: int) -> ZipFile:
+        """An episode in our own format, in memory."""
         with self._reading():
-            self._check_size(index)
+            # Minari would read an array whole, whatever size its file claims.
+            if (self._data / MAIN).exists():
+                with require("h5py", "minari").File(self._data / MAIN) as file:
+                    for _, array in _leaves(file[f"episode_{index}"]):
+                        checked_size(array.shape, array.dtype)
             (facts,) = self._dataset.storage.get_episode_metadata([index])
             for shape in self._jpegs.values():
                 checked_size((int(facts.get("total_steps", 0)), *shape), np.uint8)
-            episode = MinariEpisode(self._dataset[index], self._late, facts.get(KEY))
-        yield episode
 
-    def _check_size(self, index: int) -> None:
-        """Minari would read an array whole, whatever size its file claims."""
-        if (self._data / MAIN).exists():
-            with require("h5py", "minari").File(self._data / MAIN) as file:
-                for _, array in _leaves(file[f"episode_{index}"]):
-                    checked_size(array.shape, array.dtype)
+            episode = self._dataset[index]
+            arrays = {
+                array_name(stem, path): leaf
+                for stem in ("observations", "actions", "rewards")
+                for path, leaf in _leaves(getattr(episode, stem))
+            }
+            for name, key in INFOS.items():
+                if key in (episode.infos or {}):
+                    rows, shifted = episode.infos[key], self._late and name == "probabilities"
+                    arrays[name] = rows[-len(episode) :] if shifted else rows[: len(episode)]
+            arrays |= {KEY: facts[KEY]} if KEY in facts else {}
+            buffer = io.BytesIO()
+            np.savez(buffer, truncated=~np.any(episode.terminations[-1:]), **arrays)
+            return ZipFile(buffer)
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -118,7 +129,7 @@ class MinariReader:
         except PixelpgError:
             raise
         except Exception as error:  # Minari checks with assertions, and its back ends differ
-            raise Damaged(f"Minari can't read {self._data}: {error!r:.300}") from None
+            raise InputError(f"Minari can't read {self._data}: {error!r:.300}") from None
 
 
 def _origin_of(spec: Any) -> dict[str, Any]:
@@ -130,37 +141,6 @@ def _origin_of(spec: Any) -> dict[str, Any]:
     known = isinstance(skip, int) and not spec.additional_wrappers  # which may skip more
     game = spec.kwargs.get("game")
     return {"env": spec.id, "atari_game": game, "frame_skip": skip if known else None}
-
-
-class MinariEpisode:
-    """Under the names that the arrays have in our own format."""
-
-    def __init__(self, episode: Any, late: bool, episode_id: int | None) -> None:
-        self._arrays = {
-            array_name(stem, path): leaf
-            for stem in ("observations", "actions", "rewards")
-            for path, leaf in _leaves(getattr(episode, stem))
-        }
-        for name, key in INFOS.items():
-            if key in (episode.infos or {}):
-                rows, shifted = episode.infos[key], late and name == "probabilities"
-                self._arrays[name] = rows[-len(episode) :] if shifted else rows[: len(episode)]
-        self._arrays |= {} if episode_id is None else {KEY: episode_id}
-        self._arrays["truncated"] = ~np.any(episode.terminations[-1:])
-        self.names = set(self._arrays)
-
-    def array(self, name: str) -> np.ndarray:
-        if name not in self._arrays:
-            raise InputError(f"it has no array `{name}`, only {sorted(self.names)}")
-        array = np.asarray(self._arrays[name])
-        if array.dtype.kind not in "buif":
-            raise InputError(f"`{name}` holds {array.dtype}, and only arrays of numbers are read")
-        return array
-
-    def rows(self, name: str, steps: int) -> Iterator[np.ndarray]:
-        if len(array := self.array(name)) < steps:
-            raise InputError(f"`{name}` has shape {array.shape}, but there are {steps} steps")
-        return iter(array[:steps])
 
 
 def _leaves(tree: Any, path: Keys = ()) -> Iterator[tuple[Keys, Any]]:
@@ -209,23 +189,25 @@ class MinariWriter:
     def add(self, row: Mapping[str, Any]) -> None:
         self._rows.append(row)
 
-    def finish(self, truncated: bool, last: Mapping[str, np.ndarray], key: int) -> None:
-        rows, self._rows, index = self._rows, [], self._metadata["total_episodes"]
+    def finish(self, index: int, truncated: bool, last: Mapping[str, np.ndarray], key: int) -> None:
+        rows, self._rows = self._rows, []
         ends = np.arange(len(rows)) == len(rows) - 1
         # Observations and infos have one more row, and a step's own infos are in the row after it.
         padded = [*rows, {**rows[-1], **last}]
         infos = {"masks": padded, "probabilities": [rows[0], *rows]}
-        arrays = {
-            "observations": _nested(self._spaces["observations"], "observations", padded),
-            "actions": _nested(self._spaces["actions"], "actions", rows),
-            "rewards": [row["rewards"] for row in rows],
-            "terminations": ends & (not truncated),
-            "truncations": ends & truncated,
-            "infos": {INFOS[n]: [row[n] for row in infos[n]] for n in infos if n in rows[0]},
+        arrays: dict[Keys, Any] = {
+            ("rewards",): [row["rewards"] for row in rows],
+            ("terminations",): ends & (not truncated),
+            ("truncations",): ends & truncated,
+            **{("infos", INFOS[n]): [row[n] for row in infos[n]] for n in infos if n in rows[0]},
         }
+        for stem, steps in ("observations", padded), ("actions", rows):
+            for path, space in _leaves(self._spaces[stem]):
+                values = [step.get(array_name(stem, path), 0) for step in steps]
+                arrays[stem, *path] = np.reshape(values, (len(steps), *space.shape))
         with self._file(f"episode_{index}.hdf5") as file:
             file.attrs.update({"id": index, "total_steps": len(rows), KEY: key})
-            for path, array in _leaves(arrays):
+            for path, array in arrays.items():
                 name = "/".join(f"_index_{k}" if isinstance(k, int) else k for k in path)
                 file.create_dataset(name, data=array, compression="gzip")
         if index == self._links:  # ahead of need, so that the list isn't written for each episode
@@ -265,11 +247,3 @@ def _numeric_part(space: Space) -> Space:
     if isinstance(space, spaces.Tuple):
         return spaces.Tuple(map(_numeric_part, space))
     return space if isinstance(space, NUMERIC) else spaces.Discrete(1)
-
-
-def _nested(space: Space, name: str, rows: list[Mapping[str, Any]]) -> Any:
-    if isinstance(space, spaces.Dict):
-        return {key: _nested(child, f"{name}.{key}", rows) for key, child in space.items()}
-    if isinstance(space, spaces.Tuple):
-        return tuple(_nested(child, f"{name}.{i}", rows) for i, child in enumerate(space))
-    return np.array([row.get(name, 0) for row in rows]).reshape(len(rows), *space.shape or ())

@@ -6,7 +6,6 @@ import math
 import shutil
 import tempfile
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -15,9 +14,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from pixelpg.datasets.origin import Origin
-from pixelpg.errors import InputError, PixelpgError
+from pixelpg.errors import InputError
 from pixelpg.specs import Keys
-from pixelpg.storage.archive import Damaged
 from pixelpg.storage.files import natural_key, replacing, write_atomically, writing
 from pixelpg.storage.migrations import VERSIONS, check_version
 
@@ -25,12 +23,22 @@ FORMAT, VERSION, HEADER = "pixelpg-dataset", VERSIONS["dataset"], "dataset.json"
 KEY = "episode_id"  # it tells a copy of an episode from one that came out the same by chance
 MAX_ARRAY_BYTES = 2**30  # of what is held at once; a small file can claim far more
 # Other people's names for the arrays.
-ALIASES = dict.fromkeys(("obs", "observation"), "observations")
-ALIASES |= dict.fromkeys(("action", "acts"), "actions") | {"reward": "rewards", "rews": "rewards"}
-ALIASES |= dict.fromkeys(("terminal", "terminated", "terminations"), "terminals")
-ALIASES |= dict.fromkeys(("timeout", "timeouts", "truncations"), "truncated")
-ALIASES |= {"done": "dones", "episode_start": "episode_starts"}
-_UNREADABLE = OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error, RuntimeError
+ALIASES = {
+    "obs": "observations",
+    "observation": "observations",
+    "action": "actions",
+    "acts": "actions",
+    "reward": "rewards",
+    "rews": "rewards",
+    "terminal": "terminals",
+    "terminated": "terminals",
+    "terminations": "terminals",
+    "timeout": "truncated",
+    "timeouts": "truncated",
+    "truncations": "truncated",
+    "done": "dones",
+    "episode_start": "episode_starts",
+}
 
 
 def array_name(stem: str, keys: Keys) -> str:
@@ -65,28 +73,28 @@ def episode_files(folder: Path) -> list[Path]:
     return sorted((path for path in paths if path.suffix.lower() == ".npz"), key=natural_key)
 
 
-class EpisodeWriter:
+class NpzWriter:
     """Rows wait in temporary files, since a `.npy` begins with how many there are."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
         self._columns: dict[str, tuple[IO[bytes], np.ndarray]] = {}
         self._length = 0
 
     def add(self, row: Mapping[str, Any]) -> None:
-        with writing(self._path):
+        with writing(self._folder):
             for name, value in row.items():
                 if name not in self._columns:
-                    file = tempfile.TemporaryFile(dir=self._path.parent)  # noqa: SIM115
+                    file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
                     self._columns[name] = file, np.asarray(value)
                 spool, first = self._columns[name]
                 spool.write(np.asarray(value, first.dtype).tobytes())
         self._length += 1
 
-    def finish(self, truncated: bool, last: Mapping[str, np.ndarray], key: int) -> None:
+    def finish(self, index: int, truncated: bool, last: Mapping[str, np.ndarray], key: int) -> None:
         """The observation after the last step isn't kept: no action was chosen on it."""
         with (
-            replacing(self._path) as draft,
+            replacing(self._folder / f"episode-{index:06d}.npz") as draft,
             zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED) as file,
         ):
             for name, (spool, first) in self._columns.items():
@@ -99,11 +107,13 @@ class EpisodeWriter:
             for name, value in {"truncated": truncated, KEY: key}.items():
                 with file.open(f"{name}.npy", "w") as member:
                     npy.write_array(member, np.array(value))
+        self.close()
 
     def close(self) -> None:
         for spool, _ in self._columns.values():
             with contextlib.suppress(OSError):
                 spool.close()
+        self._columns, self._length = {}, 0
 
 
 class EpisodeReader:
@@ -151,16 +161,3 @@ def checked_size(shape: tuple[int, ...], dtype: Any) -> int:
     if not 0 <= (size := math.prod(shape) * np.dtype(dtype).itemsize) <= MAX_ARRAY_BYTES:
         raise InputError(f"an array of shape {shape} is too large: the limit is 1 GiB")
     return size
-
-
-@contextlib.contextmanager
-def open_episode(path: Path) -> Iterator[EpisodeReader]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            yield EpisodeReader(archive)
-    except PixelpgError:
-        raise
-    except _UNREADABLE as error:
-        raise Damaged(
-            f"{path} is cut off or damaged ({error}). Copy it again, or remove it."
-        ) from None

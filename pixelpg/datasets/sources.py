@@ -2,39 +2,41 @@
 
 import contextlib
 import functools
+import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
+from zipfile import BadZipFile, ZipFile
 
-from pixelpg.datasets import npz
-from pixelpg.datasets.minari import MinariEpisode, MinariReader, data_folder, minari_root
+from pixelpg.datasets.minari import MinariReader, data_folder, minari_root
+from pixelpg.datasets.npz import EpisodeReader, episode_files, read_header
 from pixelpg.datasets.origin import Origin
-from pixelpg.errors import InputError, command
-from pixelpg.storage.archive import Damaged
-from pixelpg.storage.files import PathLike, natural_key
-
-DEEPEST = 4  # levels of folders, so that a mistaken path isn't searched for long
-Arrays = npz.EpisodeReader | MinariEpisode
+from pixelpg.errors import InputError, RunError, command
+from pixelpg.storage.files import PathLike, walk
 
 
 class Source(NamedTuple):
     """An episode or a file of several, not yet read."""
 
     name: str
-    open: Callable[[], contextlib.AbstractContextManager[Arrays]]
+    open: Callable[[], ZipFile]
 
     @contextlib.contextmanager
-    def opened(self) -> Iterator[Arrays]:
+    def opened(self) -> Iterator[EpisodeReader]:
         """Whatever is found wrong inside the block is reported with the episode's name."""
         try:
-            with self.open() as arrays:
-                yield arrays
-        except Damaged:
-            raise
+            with self.open() as archive:
+                yield EpisodeReader(archive)
         except InputError as error:
             cause = str(error).rstrip(".")
             raise InputError(
                 f"{self.name}: {cause}. See docs/datasets.md for the format."
+            ) from None
+        except RunError:  # such as a full disk, which is no fault of the episode's
+            raise
+        except (OSError, ValueError, EOFError, BadZipFile, zlib.error, RuntimeError) as error:
+            raise InputError(
+                f"{self.name} is cut off or damaged ({error}). Copy it again, or remove it."
             ) from None
 
 
@@ -52,40 +54,22 @@ def locate(path: PathLike) -> Path:
 
 
 def find_dataset(path: PathLike) -> Dataset:
-    folder = locate(path)
-    parts = list(_datasets_in(folder, DEEPEST))
-    if not any(part.episodes for part in parts):
+    origins, episodes = {}, []
+    for folder in walk(locate(path), is_leaf=data_folder):
+        if files := episode_files(folder):
+            origins[folder] = read_header(files[0].parent)
+            episodes += [Source(str(file), functools.partial(ZipFile, file)) for file in files]
+        elif data := data_folder(folder):
+            reader = MinariReader(data)
+            origins[folder] = reader.origin
+            episodes += [
+                Source(f"{folder}, episode {index}", functools.partial(reader.as_npz, index))
+                for index in range(reader.count)
+            ]
+    if not episodes:
         raise InputError(
-            f"there is no dataset at {folder}. Give a folder of .npz episodes, such as "
+            f"there is no dataset at {locate(path)}. Give a folder of .npz episodes, such as "
             f"{command('collect')} and `pixelpg play` write, one such file, or the folder or id of "
             "a Minari dataset."
         )
-    return Dataset(
-        {
-            where: origin
-            for part in parts
-            if part.episodes
-            for where, origin in part.origins.items()
-        },
-        [episode for part in parts for episode in part.episodes],
-    )
-
-
-def _datasets_in(folder: Path, levels: int) -> Iterator[Dataset]:
-    yield _one_dataset(folder)
-    if levels and not data_folder(folder):
-        for each in sorted(folder.glob("[!.]*/"), key=natural_key):
-            yield from _datasets_in(each, levels - 1)
-
-
-def _one_dataset(folder: Path) -> Dataset:
-    paths = npz.episode_files(folder)
-    if not paths and (data := data_folder(folder)):
-        reader = MinariReader(data)
-        episodes = [
-            Source(f"{folder}, episode {index}", functools.partial(reader.open_episode, index))
-            for index in range(reader.count)
-        ]
-        return Dataset({folder: reader.origin}, episodes)
-    episodes = [Source(str(path), functools.partial(npz.open_episode, path)) for path in paths]
-    return Dataset({folder: npz.read_header(paths[0].parent)} if paths else {}, episodes)
+    return Dataset(origins, episodes)

@@ -5,8 +5,8 @@ import json
 import math
 import os
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,12 +19,11 @@ from pixelpg.config.settings import Config, EnvSettings
 from pixelpg.envs.identity import Game, declared, is_secret
 from pixelpg.envs.make import atari_arguments
 from pixelpg.errors import InputError, flag, log, printable
-from pixelpg.storage.files import PathLike, natural_key
+from pixelpg.storage.files import PathLike, walk
 from pixelpg.storage.provenance import Provenance
 from pixelpg.storage.runs import CONFIG, POLICY, RunFolder, as_path
 
 Runs = PathLike | Iterable[PathLike]
-DEEPEST = 4  # levels of folders, so that a mistaken path isn't searched for long
 # Besides the seed and the environment, those that change where or how fast, but not what is learnt.
 _IGNORED = (
     *("seed", "env.id", "version", "device", "threads", "checkpoint_every", "keep_checkpoints"),
@@ -69,7 +68,8 @@ class Group:
 
 def find_runs(runs: Runs, labels: Sequence[str] | None = None) -> list[Found]:
     """A folder stands for all the runs beneath it. Each label goes with one of the paths given."""
-    given = [as_path(x, "a run") for x in (runs if _is_several(runs) else [runs])]  # type: ignore
+    paths = runs if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]
+    given = [as_path(path, "a run") for path in paths]
     labels = [labels] if isinstance(labels, str) else labels
     if not given:
         raise InputError("there are no runs in the list. Give one at least.")
@@ -81,7 +81,7 @@ def find_runs(runs: Runs, labels: Sequence[str] | None = None) -> list[Found]:
     found = {
         path.resolve(): (path, label)
         for top, label in zip(given, labels or [""] * len(given), strict=True)
-        for path in [*_runs_in(top, DEEPEST)] or [top]
+        for path in [*filter(_is_run, walk(top, _is_run))] or [top]
     }
     names = [
         path.relative_to(Path.home()) if Path.home() in path.parents else path for path in found
@@ -93,16 +93,8 @@ def find_runs(runs: Runs, labels: Sequence[str] | None = None) -> list[Found]:
     ]
 
 
-def _is_several(runs: Runs) -> bool:
-    return isinstance(runs, Iterable) and not isinstance(runs, str)
-
-
-def _runs_in(folder: Path, levels: int) -> Iterator[Path]:
-    if os.path.exists(folder / CONFIG):  # noqa: PTH110 (Path.exists raises on overlong names)
-        yield folder
-    elif levels and os.path.isdir(folder):  # noqa: PTH112
-        for each in sorted(folder.glob("[!.]*/"), key=natural_key):
-            yield from _runs_in(each, levels - 1)
+def _is_run(folder: Path) -> bool:
+    return os.path.exists(folder / CONFIG)  # noqa: PTH110 (Path.exists raises on overlong names)
 
 
 def read_histories(runs: Runs, labels: Sequence[str] | None = None) -> list[History]:
@@ -188,12 +180,8 @@ def by_game(runs: Sequence[History]) -> dict[str, list[History]]:
         env = first.env.for_sharing().model_dump(include={"id", "kwargs", "wrappers"})
         settings = {".".join(path): x for path, x in flatten(env | {"max_steps": cap}).items()}
         tables.append({"name": settings.pop("id")} | settings)
-    titles = [_title(table, tables) for table in tables]
-    times = Counter(titles)
-    return {
-        title if times[title] == 1 else f"{title} as in {members[0].name}": members
-        for title, members in zip(titles, games.values(), strict=True)
-    }
+    titles = _titles(tables, [members[0] for members in games.values()])
+    return dict(zip(titles, games.values(), strict=True))
 
 
 def group_runs(histories: Sequence[History]) -> list[Group]:
@@ -206,14 +194,9 @@ def group_runs(histories: Sequence[History]) -> list[Group]:
     tables = [{key: _shown(key, x) for key, x in json.loads(text).items()} for text in members]
     keys = sorted(set().union(*tables) - {"name"}, key=lambda k: (k != "algo", k))
     differing = [key for key in keys if _kinds(tables, key) > 1]
-    titles = [_title(table, tables) for table in tables]
-    times = Counter(titles)
+    titles = _titles(tables, [runs[0] for runs in members.values()])
     return [
-        Group(
-            title if times[title] == 1 else f"{title} as in {runs[0].name}",
-            {key: table.get(key) for key in differing},
-            runs,
-        )
+        Group(title, {key: table.get(key) for key in differing}, runs)
         for title, table, runs in zip(titles, tables, members.values(), strict=True)
     ]
 
@@ -224,13 +207,19 @@ def _shown(key: str, value: Any) -> Any:
     return str(CodeRef(value).for_sharing()) if is_path else shareable(value, key)
 
 
-def _title(table: dict[str, Any], tables: Sequence[dict[str, Any]]) -> str:
-    """Its name, and the settings that tell it from others of that name if they are few."""
-    alike = [other for other in tables if other["name"] == table["name"]]
-    keys = sorted(key for key in set().union(*alike) if _kinds(alike, key) > 1)
-    if len(keys) > MOST_IN_A_LABEL:
-        return printable(table["name"])
-    return printable(" ".join([table["name"], *(f"{k}={table[k]}" for k in keys if k in table)]))
+def _titles(tables: Sequence[dict[str, Any]], examples: Sequence[History]) -> list[str]:
+    """Each one's name, with the settings that tell it from others of that name if they are few.
+    Titles that are still alike each name a run."""
+    titles = []
+    for table in tables:
+        alike = [other for other in tables if other["name"] == table["name"]]
+        keys = sorted(key for key in set().union(*alike) if _kinds(alike, key) > 1)
+        shown = [f"{k}={table[k]}" for k in keys if k in table and len(keys) <= MOST_IN_A_LABEL]
+        titles.append(printable(" ".join([table["name"], *shown])))
+    return [
+        title if titles.count(title) == 1 else f"{title} as in {run.name}"
+        for title, run in zip(titles, examples, strict=True)
+    ]
 
 
 def _kinds(tables: Sequence[dict[str, Any]], key: str) -> int:

@@ -6,7 +6,7 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from pixelpg.errors import InputError, RunError
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
 RENAME_PAUSES = 0.01, 0.03, 0.1, 0.3, 1, 2, 4  # seconds
+DEEPEST = 4  # levels of folders, so that a mistaken path isn't searched for long
 
 
 @contextlib.contextmanager
@@ -98,21 +99,20 @@ def checked_file(out: PathLike, suffixes: Sequence[str]) -> Path:
         if path.is_dir():
             raise InputError(f"can't write {path}: it is a folder. Name a file.")
         nearest = next(folder for folder in path.absolute().parents if folder.exists())
-        _try_writing(nearest)
+        # Not with `tempfile`, which on Windows takes a refusal for a name in use and tries on.
+        trial = nearest / f".{uuid.uuid4().hex}{PARTIAL}"
+        trial.touch(exist_ok=False)
+        trial.unlink()
     return path
 
 
-def make_folder(path: Path) -> None:
-    with usable(path):
-        path.mkdir(parents=True, exist_ok=True)
-        _try_writing(path)
-
-
-def _try_writing(folder: Path) -> None:
-    """Not with `tempfile`, which on Windows takes a refusal for a name in use and tries on."""
-    trial = folder / f".{uuid.uuid4().hex}{PARTIAL}"
-    trial.touch(exist_ok=False)
-    trial.unlink()
+def walk(folder: Path, is_leaf: Callable[[Path], object], levels: int = DEEPEST) -> Iterator[Path]:
+    """This folder and those beneath it, in natural order. Nothing beneath a leaf is visited."""
+    yield folder
+    # `Path.is_dir` raises on overlong names.
+    if levels and os.path.isdir(folder) and not is_leaf(folder):  # noqa: PTH112
+        for each in sorted(folder.glob("[!.]*/"), key=natural_key):
+            yield from walk(each, is_leaf, levels - 1)
 
 
 def natural_key(path: Path) -> tuple[list[str | Decimal], str]:
