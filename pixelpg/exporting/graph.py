@@ -29,24 +29,20 @@ class Port(NamedTuple):
 class TeamGraph(nn.Module):
     """The state is the older frames of each stack and then the memory. It starts as zeros."""
 
-    legal: Tensor
-    places: Tensor
-    options: Tensor
-
     def __init__(self, policy: Policy, prefix: str) -> None:
         super().__init__()
-        self.policy, team = policy, policy.team
+        self.policy, self.prefix, team = policy, prefix, policy.team
         self.preparers = nn.ModuleList(
             PicturePreparer(spec) if isinstance(spec, Picture) else VectorPreparer(spec)
             for spec in team.inputs
         )
         legal = ActionCodec(team.actions).all_legal
-        self.register_buffer("legal", torch.from_numpy(legal))
-        self.register_buffer("places", torch.from_numpy(legal.cumsum() - 1))
-        self.register_buffer("options", torch.from_numpy(np.flatnonzero(legal)))
+        self.legal = torch.from_numpy(legal)
+        self.places = torch.from_numpy(legal.cumsum() - 1)
+        self.options = torch.from_numpy(np.flatnonzero(legal))
         self._masked = team.masked and bool(legal.size)
         self._older = [_older_shape(spec) for spec in team.inputs]
-        self._state_size = sum(map(math.prod, self._older)) + policy.carry_size
+        state_size = sum(map(math.prod, self._older)) + policy.carry_size
         leaves = team.actions.leaves()
         self._leaves = list(leaves.values())
         self.ports = [
@@ -56,8 +52,8 @@ class TeamGraph(nn.Module):
         self.outputs = [array_name(f"{prefix}action", path) for path in leaves]
         if self._masked:
             self.ports.append(Port(f"{prefix}mask", (int(legal.sum()),), np.dtype(bool)))
-        if self._state_size:
-            self.ports.append(Port(f"{prefix}state", (self._state_size,), np.dtype(np.float32)))
+        if state_size:
+            self.ports.append(Port(f"{prefix}state", (state_size,), np.dtype(np.float32)))
             self.outputs.append(f"{prefix}next_state")
         self.outputs += [f"{prefix}probabilities"] if legal.size else []
         self.outputs.append(prefix + DETAILS)
@@ -109,6 +105,7 @@ class AgentGraph(nn.Module):
             for name, policy in policies.items()
         ]
         self.registered = nn.ModuleList(self.teams)
+        self.ports = [port for team in self.teams for port in team.ports]
 
     def forward(self, given: list[list[Tensor]]) -> list[Tensor]:
         return [out for team, own in zip(self.teams, given, strict=True) for out in team(own)]
@@ -137,10 +134,6 @@ def _within_box(leaf: Actions, mean: Tensor) -> Tensor:
 class PicturePreparer(nn.Module):
     """What `frames.prepare` does to one picture, for a batch of them. It gives floats up to 255."""
 
-    rows: Tensor
-    columns: Tensor
-    luma: Tensor
-
     def __init__(self, spec: Picture) -> None:
         super().__init__()
         self.spec, self._whole = spec, spec.dtype == np.uint8
@@ -149,9 +142,9 @@ class PicturePreparer(nn.Module):
         kept = bottom - top, right - left
         self._resized = kept != spec.size
         enlarged = kept[0] < spec.size[0] or kept[1] < spec.size[1]
-        self.register_buffer("rows", _resize_matrix(kept[0], spec.size[0], enlarged))
-        self.register_buffer("columns", _resize_matrix(kept[1], spec.size[1], enlarged).T.clone())
-        self.register_buffer("luma", torch.tensor(_LUMA).reshape(3, 1, 1) / _LUMA_SCALE)
+        self.rows = _resize_matrix(kept[0], spec.size[0], enlarged)
+        self.columns = _resize_matrix(kept[1], spec.size[1], enlarged).T.clone()
+        self.luma = torch.tensor(_LUMA).reshape(3, 1, 1) / _LUMA_SCALE
 
     def forward(self, source: Tensor) -> Tensor:
         spec, (top, bottom, left, right) = self.spec, self._crop
@@ -164,7 +157,8 @@ class PicturePreparer(nn.Module):
             x = (x - spec.low) * (255 / (spec.high - spec.low))
             x = x.round().clamp(0, 255) if self._whole else x
         if spec.grey and spec.source_channels == 3:
-            x = self._rounded((x * self.luma).sum(1, keepdim=True))
+            x = (x * self.luma).sum(1, keepdim=True)
+            x = (x + 0.5).floor() if self._whole else x
         elif spec.grey and spec.source_channels > 1:
             x = x.sum(1, keepdim=True) / spec.source_channels
             x = x.floor() if self._whole else x
@@ -172,9 +166,6 @@ class PicturePreparer(nn.Module):
             x = self.rows @ x @ self.columns
             x = x.round() if self._whole else x
         return x.permute(0, 2, 3, 1)
-
-    def _rounded(self, x: Tensor) -> Tensor:
-        return (x + 0.5).floor() if self._whole else x
 
 
 def _resize_matrix(before: int, after: int, enlarged: bool) -> Tensor:
@@ -189,16 +180,13 @@ def _resize_matrix(before: int, after: int, enlarged: bool) -> Tensor:
 
 
 class VectorPreparer(nn.Module):
-    entries: Tensor
-    values: Tensor
-
     def __init__(self, spec: Vector) -> None:
         super().__init__()
         self._one_hot = bool(spec.categories)
         ranges = zip(spec.starts, spec.categories, strict=True)
         cells = [(i, start + k) for i, (start, size) in enumerate(ranges) for k in range(size)]
-        self.register_buffer("entries", torch.tensor([entry for entry, _ in cells]).long())
-        self.register_buffer("values", torch.tensor([value for _, value in cells]).long())
+        self.entries = torch.tensor([entry for entry, _ in cells]).long()
+        self.values = torch.tensor([value for _, value in cells]).long()
 
     def forward(self, source: Tensor) -> Tensor:
         flat = source.reshape(source.shape[0], -1)

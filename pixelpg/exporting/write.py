@@ -53,21 +53,25 @@ def write_model(run: PathLike, out: PathLike, trust: bool) -> Exported:
     graph = AgentGraph({name: _acting_alone(each) for name, each in saved.policies.items()}).eval()
     model = _convert(graph)
     session = runtime.InferenceSession(model.SerializeToString(), None, ["CPUExecutionProvider"])
-    gap = check_against_agent(session, graph)
+    gap = max(_gap_from_agent(session, graph, team) for team in graph.teams)
     details = [team.outputs[-1] for team in graph.teams]
     for output in [each for each in model.graph.output if each.name in details]:
         model.graph.output.remove(output)
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this machine
-    facts = {"format_version": VERSION, "version": __version__, "step": saved.step}
-    facts |= {"env": saved.env.id.for_sharing(), "frame_skip": saved.env.frame_skip}
+    facts = {
+        "format_version": VERSION,
+        "version": __version__,
+        "step": saved.step,
+        "env": saved.env.id.for_sharing(),
+        "frame_skip": saved.env.frame_skip,
+    }
     onnx.helper.set_model_props(model, {f"pixelpg.{k}": str(v) for k, v in facts.items()})
     onnx.checker.check_model(model)
     write_atomically(path, model.SerializeToString())
     inputs = {
         port.name: f"{port.dtype} [{', '.join(map(str, ('batch', *port.shape)))}]"
-        for team in graph.teams
-        for port in team.ports
+        for port in graph.ports
     }
     return Exported(path, inputs, [each.name for each in model.graph.output], gap)
 
@@ -92,7 +96,7 @@ def _convert(graph: AgentGraph) -> Any:
             program = torch.onnx.export(
                 graph,
                 (examples,),
-                input_names=[port.name for team in graph.teams for port in team.ports],
+                input_names=[port.name for port in graph.ports],
                 output_names=[name for team in graph.teams for name in team.outputs],
                 dynamic_shapes=(shapes,),
                 opset_version=OPSET,
@@ -114,83 +118,59 @@ def _quietly() -> Iterator[None]:
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(before)
 
 
-def check_against_agent(session: Any, graph: AgentGraph) -> float:
-    """Return the largest gap in a probability or a continuous mean, or raise if they differ."""
-    rng = np.random.default_rng(0)
-    references = [_Reference(team) for team in graph.teams]
-    names = [output.name for output in session.get_outputs()]
-    gap = 0.0
+def _gap_from_agent(session: Any, graph: AgentGraph, own: TeamGraph) -> float:
+    """Show one team of the file, and the agent, the same made-up observations. Returns the largest
+    gap in a probability or a continuous mean, or raises if they differ."""
+    team, rng = own.policy.team, np.random.default_rng(0)
+    # Each leaf is an input of the file, so the observation here is a list of them.
+    leaves = [spec.model_copy(update={"path": (i,)}) for i, spec in enumerate(team.inputs)]
+    alone = team.model_copy(update={"agents": (SOLO,), "inputs": tuple(leaves)})
+    preprocessor = Preprocessor(AgentSpecs(teams={SOLO: alone}), BATCH)
+    actor, gap = Actor(own.policy, BATCH), 0.0
+    feed = {port.name: np.zeros((BATCH, *port.shape), port.dtype) for port in graph.ports}
     for _ in range(STEPS):
-        feed = {
-            name: value for reference in references for name, value in reference.feed(rng).items()
-        }
-        results = dict(zip(names, session.run(None, feed), strict=True))
-        gap = max(gap, *(reference.check(results) for reference in references))
+        pairs = zip(team.inputs, own.ports, strict=False)
+        seen = {port.name: _made_up(spec, port, rng) for spec, port in pairs}
+        raw = preprocessor.reader.blank(BATCH)
+        for env, observation in enumerate(zip(*seen.values(), strict=True)):
+            preprocessor.reader.put(raw, env, SOLO, observation)
+        preprocessor.see(raw)
+        obs, mask, first = preprocessor.inputs(SOLO)
+        if f"{own.prefix}mask" in feed:
+            draws = rng.random(mask.shape) * mask
+            mask &= (draws > 0.3) | (draws == draws.max(axis=-1, keepdims=True))
+            feed[f"{own.prefix}mask"] = mask[:, own.legal.numpy()]
+        actor.decide(obs, mask, first)
+        outputs = session.run(own.outputs, feed | seen)
+        if f"{own.prefix}state" in feed:
+            feed[f"{own.prefix}state"] = outputs[own.outputs.index(f"{own.prefix}next_state")]
+        gap = max(gap, _gap_in_step(outputs, actor))
     return gap
 
 
-class _Reference:
-    """One team as the agent runs it."""
-
-    def __init__(self, graph: TeamGraph) -> None:
-        self._graph, self._team = graph, graph.policy.team
-        self._actor, self._codec = Actor(graph.policy, BATCH), ActionCodec(self._team.actions)
-        # Each leaf is an input of the file, so the observation here is a list of them.
-        leaves = [s.model_copy(update={"path": (i,)}) for i, s in enumerate(self._team.inputs)]
-        alone = self._team.model_copy(update={"agents": (SOLO,), "inputs": tuple(leaves)})
-        self._preprocessor = Preprocessor(AgentSpecs(teams={SOLO: alone}), BATCH)
-        last = graph.ports[-1]
-        self._next_state = next((x for x in graph.outputs if x.endswith("next_state")), None)
-        self._stateful = self._next_state is not None
-        self._state = np.zeros((BATCH, *last.shape), last.dtype)
-
-    def feed(self, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        """Make up an observation, let the agent decide on it, and give the model's inputs."""
-        feed, ports = {}, self._graph.ports
-        for spec, port in zip(self._team.inputs, ports, strict=False):
-            feed[port.name] = _made_up(spec, port, rng)
-        raw = self._preprocessor.reader.blank(BATCH)
-        for env, observation in enumerate(zip(*feed.values(), strict=True)):
-            self._preprocessor.reader.put(raw, env, SOLO, observation)
-        self._preprocessor.see(raw)
-        obs, _, first = self._preprocessor.inputs(SOLO)
-        mask = np.repeat(self._codec.all_legal[None], BATCH, axis=0)
-        if len(ports) > len(feed) + self._stateful:
-            draws = rng.random(mask.shape) * mask
-            mask &= (draws > 0.3) | (draws == draws.max(axis=-1, keepdims=True))
-            feed[ports[len(feed)].name] = mask[:, self._codec.all_legal]
-        if self._stateful:
-            feed[ports[-1].name] = self._state
-        self._actor.decide(obs, mask, first)
-        return feed
-
-    def check(self, results: dict[str, np.ndarray]) -> float:
-        outputs = [results[name] for name in self._graph.outputs]
-        if self._next_state:
-            self._state = results[self._next_state]
-        log_probs, mean, _ = (part[0].detach() for part in self._actor.acted.distribution)
-        chances, means = np.split(outputs[-1], [log_probs[0].numel()], axis=1)
-        chances = chances.reshape(log_probs.shape)
-        gaps = [np.abs(chances - log_probs.exp().numpy()), np.abs(means - mean.numpy())]
-        if self._graph.policy.spec.q_values:  # whose probabilities jump where two Qs tie
-            gaps = [np.median(gaps[0].max(axis=(1, 2)), keepdims=True)]
-        gap = float(np.max([each.max(initial=0) for each in gaps]))
-        if not gap <= TOLERANCE:
-            raise _differs(f"its probabilities or means are off by {gap:.2g}")
-        # Decoded from the model's own numbers, so that a tie can't fail the check.
-        for row, flat in enumerate(np.hstack([chances.argmax(axis=-1), means])):
-            action = self._codec.decode(flat)
-            for path, found in zip(self._team.actions.leaves(), outputs, strict=False):
-                if not np.allclose(found[row], pick(action, path), rtol=1e-3, atol=1e-3):
-                    raise _differs(f"it takes {found[row]} for {pick(action, path)}")
-        return gap
+def _gap_in_step(outputs: list[np.ndarray], actor: Actor) -> float:
+    log_probs, mean, _ = (part[0].detach() for part in actor.acted.distribution)
+    chances, means = np.split(outputs[-1], [log_probs[0].numel()], axis=1)
+    chances = chances.reshape(log_probs.shape)
+    gaps = [np.abs(chances - log_probs.exp().numpy()), np.abs(means - mean.numpy())]
+    if actor.policy.spec.q_values:  # whose probabilities jump where two Qs tie
+        gaps = [np.median(gaps[0].max(axis=(1, 2)), keepdims=True)]
+    gap = float(np.max([each.max(initial=0) for each in gaps]))
+    if not gap <= TOLERANCE:
+        raise _differs(f"its probabilities or means are off by {gap:.2g}")
+    # Decoded from the model's own numbers, so that a tie can't fail the check.
+    codec = ActionCodec(actor.policy.team.actions)
+    for row, action in enumerate(codec.decode_all(np.hstack([chances.argmax(axis=-1), means]))):
+        for path, found in zip(codec.spec.leaves(), outputs, strict=False):
+            if not np.allclose(found[row], pick(action, path), rtol=1e-3, atol=1e-3):
+                raise _differs(f"it takes {found[row]} for {pick(action, path)}")
+    return gap
 
 
 def _differs(how: str) -> RunError:
