@@ -117,6 +117,22 @@ def test_a_reload_or_a_fresh_start_ends_the_episode(page, ending, rewards):
     assert episode(env, [1] * 5)[1:] == (rewards, True)
 
 
+def test_a_page_reads_only_the_files_in_its_own_folder(tmp_path):
+    (folder := tmp_path / "game").mkdir()
+    (folder / "near.txt").write_text("1")
+    (tmp_path / "far.txt").write_text("10")
+    reading = """
+    for (const name of ["near.txt", "../far.txt", "..%2Ffar.txt"])
+      fetch(name).then((file) => file.text()).then((text) => (player.read += +text), () => {});
+    """
+    (folder / "game.html").write_text(PAGE)
+    (folder / "game.js").write_text(
+        GAME.replace("EACH_FRAME", "") + f"player.read = 0;{reading}loop()"
+    )
+    with contextlib.closing(make_env(settings(folder / "game.html"))) as env:
+        assert env.unwrapped.describe()[1]["player.read"] == 1
+
+
 def test_a_misspelt_property_is_named(page, monkeypatch):
     monkeypatch.setattr("pixelpg.games.unchanged.env.USUAL_OPENINGS", [()])
     with pytest.raises(

@@ -137,6 +137,21 @@ def test_time_is_virtual(game):
     assert np.flatnonzero(rewards).tolist() == [0, 1, 4, 9, 14]
 
 
+def test_an_extra_thread_keeps_real_time(game):
+    head = HEAD + (
+        "import threading\n"
+        "def rest():\n    pygame.time.wait(3_600_000)\n"
+        "threading.Thread(target=rest, daemon=True).start()\n"
+    )
+    env = game(WALK.format(""), head=head, over="pygame.time.get_ticks() > 60_000")
+    assert episode(env, [1, 1])[1:] == ([1, 1], False)
+
+
+def test_a_variable_may_hold_numpys_text(game):
+    env = game(WALK.format(""), head=HEAD + "import numpy\ncolour = numpy.random.choice(['red'])\n")
+    assert env.unwrapped.describe()[1]["colour"] == "red"
+
+
 def test_a_seed_gives_one_episode_whatever_was_saved_or_left_behind(game, tmp_path):
     (tmp_path / "parts.py").write_text("plays = []\nclass Hero:\n    score = 0\n")
     (tmp_path / "best.txt").write_text("7")

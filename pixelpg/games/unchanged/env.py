@@ -30,8 +30,14 @@ from pixelpg.games.unchanged.reports import Report, Setup, serve
 
 SCRIPT = "pixelpg.games.unchanged.script", "pygame", "play"
 PAGE = "pixelpg.games.unchanged.page", "playwright", "browser"
-VARIABLES = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy", "PYTHONHASHSEED": "0"}
-VARIABLES |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "SDL_NO_SIGNAL_HANDLERS": "1"}
+VARIABLES = {
+    "SDL_VIDEODRIVER": "dummy",
+    "SDL_AUDIODRIVER": "dummy",
+    "SDL_NO_SIGNAL_HANDLERS": "1",
+    "PYTHONHASHSEED": "0",
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
 STEPS_A_SECOND = 15  # of the game's time, as on Atari
 HANG_SECONDS, HANG_SHARE = 20, 1 / 6  # of `env.timeout`, which is for a whole step
 TRIED_STEPS, TRIED_FRAMES = 40, 6
@@ -95,10 +101,8 @@ class UnchangedGame(gym.Env[np.ndarray, np.int64]):
         try:
             self._restart(0)
             source, _ = self.describe()
-            known, named = (
-                (location, self._game.model_dump_json(), source),
-                keys_in(source, self.is_page),
-            )
+            named = keys_in(source, self.is_page)
+            known = location, self._game.model_dump_json(), source
             self.opening = _openings.get(known) or self._find_opening(named)
             if not (is_guess or known in _openings):
                 self._check_keys(named)
@@ -229,7 +233,7 @@ class UnchangedGame(gym.Env[np.ndarray, np.int64]):
                 "its keys and score yourself"
             )
         always = f"game.over is {self._game.over!r}, and that is true from the start"
-        return self._report.problem or always * self._report.over
+        return self._report.problem or (always if self._report.over else "")
 
     def _find_opening(self, named: list[str]) -> Opening:
         """A game is in play if its keys change the picture. A title screen may be still, so the

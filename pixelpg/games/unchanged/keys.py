@@ -36,8 +36,16 @@ KEYS = {
     **{c: Key(c, c, f"Digit{c}", ord(c)) for c in string.digits},
 }
 ALIASES = {"enter": "return", "esc": "escape", "lshift": "shift", "lctrl": "ctrl", "lalt": "alt"}
-SDL_NAMES = {"shift": "left shift", "rshift": "right shift", "ctrl": "left ctrl", "alt": "left alt"}
-SDL_NAMES |= {"rctrl": "right ctrl", "comma": ",", "period": ".", "slash": "/"}
+SDL_NAMES = {
+    "shift": "left shift",
+    "rshift": "right shift",
+    "ctrl": "left ctrl",
+    "rctrl": "right ctrl",
+    "alt": "left alt",
+    "comma": ",",
+    "period": ".",
+    "slash": "/",
+}
 CLICK = re.compile(r"click(?:@(\d+)x(\d+))?")
 WAIT = "wait"
 

@@ -129,14 +129,17 @@ class Page:
         names = "|".join(map(re.escape, re.findall(r"[A-Za-z_$][\w$]*", score)))
         paths = re.findall(r"(?<![\w.$)\]])[A-Za-z_$][\w$]*(?:\.[\w$]+)+", over)
         lowered = rf"\b({names})\s*(-=|--|- |\+= *-)|--\s*[\w.]*\b({names})\b"
-        setup = {"seed": seed, "score": score, "over": over, "film": self._setup.film}
-        setup |= {"keys": KEYS, "leastSide": LEAST_SIDE}
-        setup["canFall"] = bool(
-            re.search(r"-(?![?\w-]*[\"'\\])", score) or re.search(lowered, source)
-        )
-        setup["unknownPaths"] = [
-            p for p in paths if not re.search(rf"\b{p.split('.')[-1]}\b", source)
-        ]
+        subtracts = re.search(r"-(?![?\w-]*[\"'\\])", score)  # outside an id or a pattern
+        setup = {
+            "seed": seed,
+            "score": score,
+            "over": over,
+            "film": self._setup.film,
+            "keys": KEYS,
+            "leastSide": LEAST_SIDE,
+            "canFall": bool(subtracts or re.search(lowered, source)),
+            "unknownPaths": [p for p in paths if not re.search(rf"\b{p.split('.')[-1]}\b", source)],
+        }
         if self._shim:
             self._session.send("Page.removeScriptToEvaluateOnNewDocument", self._shim)
         script = f"(\n{SHIM})({json.dumps(setup)})"
@@ -184,10 +187,14 @@ class Page:
             response: dict[str, Any] = {"body": path.read_bytes(), "content_type": kind}
         else:
             fetched = route.fetch()
-            headers = {k: v for k, v in fetched.headers.items() if not k.startswith("content-")}
-            response = {"body": fetched.body(), "status": fetched.status}
-            response["headers"] = headers
-            response["content_type"] = fetched.headers.get("content-type")
+            response = {
+                "body": fetched.body(),
+                "status": fetched.status,
+                "headers": {
+                    k: v for k, v in fetched.headers.items() if not k.startswith("content-")
+                },
+                "content_type": fetched.headers.get("content-type"),
+            }
         _, site, name, *_ = urlsplit(request.url)
         is_own = site == urlsplit(self._url).netloc and not LIBRARY_NAMES.match(Path(name).name)
         body = response["body"]
@@ -203,7 +210,8 @@ class Page:
 
     def _local_file(self, request: Request) -> Path:
         """As from a file, a page may show any picture or run any script, and read only its own."""
-        name, folder = url2pathname(urlsplit(request.url).path), self._file.parent
+        folder = self._file.parent
+        name = os.path.normpath(url2pathname(urlsplit(request.url).path))  # `..%2F` is `../` by now
         path = Path(name) if Path(name).is_file() else folder / name.lstrip("/\\")
         is_asset = request.resource_type in ("script", "stylesheet", "image", "font", "media")
         if not (is_asset or path.is_relative_to(folder)):

@@ -53,9 +53,10 @@ class Script:
         home = self._path.parent
         while (home / "__init__.py").is_file() and (home.parent / "__init__.py").is_file():
             home = home.parent
-        in_package = (home / "__init__.py").is_file()
-        self._package = ".".join(self._path.parent.relative_to(home.parent).parts) * in_package
-        self._search = [str(self._path.parent), *[str(home.parent)] * in_package, *sys.path]
+        self._package, self._search = None, [str(self._path.parent), *sys.path]
+        if (home / "__init__.py").is_file():  # it may import from its own package
+            self._package = ".".join(self._path.parent.relative_to(home.parent).parts)
+            self._search.insert(1, str(home.parent))
         # Its files are usually beside it, but it may be meant to start from a folder above.
         self._folders = list(dict.fromkeys([self._path.parent, home.parent, Path.cwd()]))
         self._code = OwnCode(home, setup.score, setup.over)
@@ -89,7 +90,7 @@ class Script:
         for name in {*self._code.modules(), *engine}:
             del sys.modules[name]
         main = sys.modules["__main__"] = ModuleType("__main__")
-        vars(main).update(__file__=str(self._path), __package__=self._package or None)
+        vars(main).update(__file__=str(self._path), __package__=self._package)
         sys.argv, sys.path[:] = [str(self._path)], self._search
         os.chdir(self._folders[0])
         self._variables, self._failures = Variables(self._code), list[BaseException | None]()
@@ -186,11 +187,10 @@ class Script:
 
     def _read_expressions(self) -> None:
         before, self._problem, self._is_wrong, self._over = self._score, "", False, False
-        setting, expression = "game.over", self._setup.over
         try:
-            self._over = bool(expression and self._variables.value(expression))
+            self._over = bool(self._setup.over and self._variables.value(self._setup.over))
         except Exception as error:
-            self._problem = f"{setting} is {expression!r}, and {_describe(error)}"
+            self._problem = f"game.over is {self._setup.over!r}, and {_describe(error)}"
         try:
             score = self._variables.value(self._setup.score)
             self._is_wrong = not (isinstance(score, Real | np.bool_) and math.isfinite(score))

@@ -20,16 +20,18 @@ BUTTONS = "space", "z", "x", "ctrl", "shift"
 MENU_KEYS = "escape", "return", "p", "q", "r", "m"
 SCORES = "score", "points?|pts|punt[oa]s?|pontos", "coins?|kills?|passed|eaten|caught|hits|lines"
 GROWING = r"snake|body|tail|segments"
-NO_SCORE = r"high|best|\b(hi|end|win|winning|goal|target|max|last|prev|top|per|x|y)\b"
-NO_SCORE += r"|font|text\b|pos|size|timer|colou?r"
-# The words of a variable's name, and the ending that it suggests.
-ENDINGS = {
-    r"\b(game ?over|over|dead|died|lost|crashed|ended|finished|done)$": "{name}",
-    r"\b(lives|life|health|hp)( left)?$": "{name} <= 0",
-    r"\b(alive|active|playing)$": "{negation}{name}",
-    r"\b(miss(ed|es)|deaths?( count)?|mistakes)$": "{name} >= {limit}",
-    r"\b(running|run)$": "{negation}{name}",
-}
+NO_SCORE = (
+    r"high|best|\b(hi|end|win|winning|goal|target|max|last|prev|top|per|x|y)\b"
+    r"|font|text\b|pos|size|timer|colou?r"
+)
+# The words of a variable's name, whether it is true at first, and the ending that it suggests.
+ENDINGS = [
+    (r"\b(game ?over|over|dead|died|lost|crashed|ended|finished|done)$", False, "{name}"),
+    (r"\b(lives|life|health|hp)( left)?$", True, "{name} <= 0"),
+    (r"\b(alive|active|playing)$", True, "{negation}{name}"),
+    (r"\b(miss(ed|es)|deaths?( count)?|mistakes)$", False, "{name} >= {limit}"),
+    (r"\b(running|run)$", True, "{negation}{name}"),  # last, as it may only mean the window
+]
 FINAL_STATES = "(?i)over|dead|los[et]|end"
 
 
@@ -124,7 +126,7 @@ def _scores(history: dict[str, list[list[Any]]]) -> list[str]:
             ranked.append((0, not rises, naming.index(True), len(name), name))
         elif is_size and re.search(GROWING, words):
             ranked.append((1, False, -1, len(name), name))
-        elif "[" in name or any(re.search(pattern, words) for pattern in ENDINGS):
+        elif "[" in name or any(re.search(pattern, words) for pattern, _, _ in ENDINGS):
             continue
         elif 0 < rises + falls < len(changes) / 4 and not (rises and falls) and (rises or is_size):
             ranked.append((1, False, bool(falls), len(name), f"-{name}" if falls else name))
@@ -148,15 +150,8 @@ def _endings(history: dict[str, list[list[Any]]], source: str, is_page: bool) ->
         leaf = re.escape(name.rpartition(".")[2])
         limit = re.search(rf"\b{leaf}\s*(?:>=|===?|<)\s*([1-9]\d*)", source)
         fields = {"negation": "!" if is_page else "not ", "limit": limit[1] if limit else 1}
-        for rank, (pattern, form) in enumerate(ENDINGS.items()):
-            is_false_at_first = bool(first) == (rank in (1, 2, 4))
-            if re.search(pattern, words) and is_false_at_first and not _is_size(name):
-                found.append(
-                    (
-                        len(values) < 2 or rank == 4,
-                        rank,
-                        len(name),
-                        form.format(name=name, **fields),
-                    )
-                )
+        for rank, (pattern, true_at_first, form) in enumerate(ENDINGS):
+            if re.search(pattern, words) and bool(first) == true_at_first and not _is_size(name):
+                is_doubtful = len(values) < 2 or rank == len(ENDINGS) - 1
+                found.append((is_doubtful, rank, len(name), form.format(name=name, **fields)))
     return (each[-1] for each in sorted(found))

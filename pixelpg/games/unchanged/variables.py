@@ -106,7 +106,7 @@ class Variables:
         """Numbers and texts, by the expressions that give them."""
         scopes = reversed(list(self._scopes(0)))
         names = {name: value for scope in scopes for name, value in scope.items()}
-        own = {*self._code.modules()}
+        own = {*self._code.modules().values()}
         return dict(pair for name in names for pair in _walk(name, names[name], own, MOST_DEPTH))
 
     def _look_up(self, name: str, skipped: int) -> Any:
@@ -141,27 +141,23 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[^\W\d]\w*", text)
 
 
-def _walk(name: str, value: Any, own: set[str], depth: int) -> Iterator[tuple[str, Any]]:
+def _walk(name: str, value: Any, own: set[ModuleType], depth: int) -> Iterator[tuple[str, Any]]:
     inside: dict[str, Any] = {}
     if "__" in name or not hasattr(value, "__class__"):  # pygame's display info has none
         return
     if isinstance(value, enum.Enum):
         yield f"{name}.name", value.name
-    elif isinstance(value, Real | str):
-        yield name, value if type(value) in (bool, int, str) else float(value)
+    elif isinstance(value, str):
+        yield name, str(value)
+    elif isinstance(value, Real):
+        yield name, value if type(value) in (bool, int) else float(value)
     elif isinstance(value, dict):
         inside = {f"[{key!r}]": each for key, each in value.items() if isinstance(key, str)}
     elif isinstance(value, list | pygame.sprite.AbstractGroup):
         yield f"len({name})", len(value)
         few = isinstance(value, list) and len(value) <= MOST_ITEMS
         inside = {f"[{index}]": each for index, each in enumerate(value if few else ())}
-    elif isinstance(value, SimpleNamespace) or _home_of(value) in own:
+    elif isinstance(value, SimpleNamespace) or inspect.getmodule(value) in own:
         inside = {f".{key}": each for key, each in getattr(value, "__dict__", {}).items()}
     for step, each in inside.items() if depth else ():
         yield from _walk(name + step, each, own, depth - 1)
-
-
-def _home_of(value: Any) -> str:
-    if isinstance(value, ModuleType):
-        return value.__name__
-    return (value if isinstance(value, type) else type(value)).__module__

@@ -28,8 +28,13 @@ from pixelpg.games.unchanged.keys import CLICK, KEYS
 FRAME_MS = 1000 / 60  # for a frame in which the script doesn't wait
 SPINS = 100  # a script that makes one call so often within a frame is waiting for something
 NOON, DAY = 1_700_049_600, 86_400
-MODIFIERS = {pygame.K_LSHIFT: 0x1, pygame.K_RSHIFT: 0x2, pygame.K_LCTRL: 0x40}
-MODIFIERS |= {pygame.K_RCTRL: 0x80, pygame.K_LALT: 0x100}
+MODIFIERS = {
+    pygame.K_LSHIFT: pygame.KMOD_LSHIFT,
+    pygame.K_RSHIFT: pygame.KMOD_RSHIFT,
+    pygame.K_LCTRL: pygame.KMOD_LCTRL,
+    pygame.K_RCTRL: pygame.KMOD_RCTRL,
+    pygame.K_LALT: pygame.KMOD_LALT,
+}
 CODES = {name: getattr(pygame, f"K_{key.constant}") for name, key in KEYS.items()}
 
 
@@ -129,6 +134,9 @@ class Machine:
                     del self._timers[name]
 
     def wait(self, milliseconds: float) -> int:
+        if not self._is_playing():
+            time.sleep(max(milliseconds, 0) / 1000)
+            return int(milliseconds)
         self._on_wait()
         self.reach("wait")
         self._pass(milliseconds)
@@ -269,12 +277,17 @@ class SavedFiles:
 
     def __init__(self) -> None:
         self._scratch, self._copies = Path(os.environ["TMPDIR"]), dict[str, str]()
-        self._open, self._stat, self._remove = open, os.stat, os.remove
+        self._open, self._remove = open, os.remove
         vars(builtins)["open"] = vars(io)["open"] = self._opened
-        reading = (os, "stat"), (pygame.image, "load")
-        writing = (os, "remove"), (os, "unlink"), (sqlite3, "connect"), (os, "rename")
-        for module, name in (*reading, *writing, (os, "replace")):
-            paths, writes = 1 + (name in ("rename", "replace")), (module, name) not in reading
+        for module, name, paths, writes in (
+            (os, "stat", 1, False),
+            (pygame.image, "load", 1, False),
+            (os, "remove", 1, True),
+            (os, "unlink", 1, True),
+            (sqlite3, "connect", 1, True),
+            (os, "rename", 2, True),
+            (os, "replace", 2, True),
+        ):
             setattr(module, name, self._redirected(getattr(module, name), paths, writes))
 
     def forget(self) -> None:
