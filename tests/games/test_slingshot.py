@@ -13,6 +13,20 @@ from pixelpg.games.slingshot.levels import Level, Target, Wall
 OPEN_FIELD = Level(walls=(), targets=())
 
 
+def best_angle(level):
+    """The middle of the widest run of angles that hit one target. Repeat it to clear a level."""
+    hits = [levels.shoot(level, angle).hit for angle in range(levels.ANGLES)]
+    widest, start = range(0), 0
+    for angle, hit in enumerate(hits):
+        if hit != hits[start]:
+            start = angle
+        if hit is not None and angle + 1 - start > len(widest):
+            widest = range(start, angle + 1)
+    if not widest:
+        raise ValueError("no target of this level can be hit")
+    return widest[len(widest) // 2]
+
+
 def play(env, seed, policy):
     env.reset(seed=seed)
     rewards, over = [], False
@@ -48,7 +62,7 @@ def test_passes_gymnasiums_checker():
 def test_the_solver_clears_every_level():
     env, shot_counts = SlingshotEnv(), set()
     for seed in range(600):
-        rewards = play(env, seed, levels.best_angle)
+        rewards = play(env, seed, best_angle)
         assert sum(rewards) == 1.0
         assert min(rewards) > 0
         shot_counts.add(len(rewards))
@@ -150,7 +164,7 @@ def test_an_invalid_action_is_refused(action):
 
 def test_a_finished_level_needs_a_reset():
     env = SlingshotEnv()
-    play(env, 0, levels.best_angle)
+    play(env, 0, best_angle)
     with pytest.raises(gym.error.ResetNeeded):
         env.step(45)
 
@@ -163,7 +177,7 @@ def test_an_unknown_render_mode_is_refused():
 def test_a_screenshot_loses_the_target_that_was_hit():
     env = SlingshotEnv(render_mode="rgb_array")
     env.reset(seed=0)
-    before, angle = env.render(), levels.best_angle(env.level)
+    before, angle = env.render(), best_angle(env.level)
     column, row = art.to_pixels(*levels.shoot(env.level, angle).hit)
     env.step(angle)
     assert before.shape == (480, 840, 3)
@@ -176,7 +190,7 @@ def test_the_frame_list_animates_each_shot_once():
     opening = env.render()
     assert opening
     assert env.render() == []
-    env.step(levels.best_angle(env.level))
+    env.step(best_angle(env.level))
     frames = env.render()
     assert {(frame.shape, frame.dtype.name) for frame in frames} == {((480, 840, 3), "uint8")}
     assert sum(not np.array_equal(*pair) for pair in pairwise(frames)) > 25

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from pixelpg.games.slingshot import art, levels
-from pixelpg.games.slingshot.scenery import SCALE, WIDTH
 
 FPS = 25
 
@@ -94,7 +93,7 @@ def _impact(
 
 def _pop(canvas: np.ndarray, target: levels.Target, progress: float, reward: float) -> None:
     x, y = art.to_pixels(*target)
-    reach = levels.TARGET_RADIUS * SCALE * (0.5 + 1.5 * _ease_out(progress))
+    reach = levels.TARGET_RADIUS * art.SCALE * (0.5 + 1.5 * _ease_out(progress))
     colours = (art.target_colour(target), art.GOLD, art.target_colour(target), art.CREAM)
     if progress < 0.4:
         for degrees in range(9, 360, 36):
@@ -116,7 +115,7 @@ def _thud(canvas: np.ndarray, point: art.Point, progress: float) -> None:
 
 def _verdict(scene: art.Scene, path: list[art.Point]) -> np.ndarray:
     canvas, cleared = _aftermath(scene, path), not scene.level.targets
-    x, y = WIDTH / 2, 215
+    x, y = art.WIDTH / 2, 215
     art.stroke(canvas, [(x - 85, y), (x + 85, y)], 58, art.INK)
     words = "CLEARED!" if cleared else f"{scene.hits} OF {scene.target_count} HIT"
     art.text(canvas, words, (x, y - 1), 1.0, art.GOLD if cleared else art.CREAM)

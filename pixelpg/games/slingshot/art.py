@@ -1,7 +1,8 @@
-"""The large rendering of Slingshot, for people: walls, targets, the sling and the score strip."""
+"""The large rendering of Slingshot, for people: landscape, walls, targets, sling and score."""
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -9,10 +10,13 @@ import cv2
 import numpy as np
 
 from pixelpg.games.slingshot import levels
-from pixelpg.games.slingshot.scenery import GROUND_ROW, HEIGHT, SCALE, WIDTH, Colour, backdrop
 
+Colour = tuple[int, int, int]
 Point = tuple[float, float]
 
+SCALE = 6  # pixels per world unit
+WIDTH, HEIGHT = levels.WIDTH * SCALE, levels.HEIGHT * SCALE
+GROUND_ROW = HEIGHT - levels.GROUND * SCALE
 HUD_HEIGHT = 40
 RESTING_ANGLE = 45
 INK = (38, 50, 76)
@@ -25,6 +29,12 @@ _WOOD, _BARK, _RUBBER = (176, 118, 66), (112, 72, 46), (84, 48, 48)
 _BRICKS, _MORTAR = ((128, 138, 162), (142, 152, 174), (118, 128, 152)), (82, 92, 118)
 _SHIFT = 4  # fractional bits, for motion finer than a pixel
 _FONT = cv2.FONT_HERSHEY_DUPLEX
+
+_FINE = 3  # the landscape is drawn this many times larger, then shrunk, for smooth edges
+_SKY = ((126, 196, 232), (140, 204, 235), (156, 212, 237), (174, 220, 238), (194, 229, 238))
+_CLOUDS = ((290, 104, 1.0), (560, 165, 0.7), (735, 92, 0.85), (60, 215, 0.55))
+_PUFFS = ((-42, 14), (-18, 25), (14, 32), (46, 18))
+_TREES = ((165, 0.8), (192, 1.0), (452, 0.75), (738, 1.0), (768, 0.75), (800, 0.9))
 
 
 class Scene(NamedTuple):
@@ -167,3 +177,69 @@ def _wall(canvas: np.ndarray, wall: levels.Wall) -> None:
         for brick, (start, end) in enumerate(pairwise(joints)):
             colour = _BRICKS[(row * row + brick) % len(_BRICKS)]
             cv2.rectangle(canvas, (left + start + 2, y), (left + end - 1, bottom), colour, -1)
+
+
+@cache
+def backdrop() -> np.ndarray:
+    """The landscape, in flat colours so that it suits a GIF. Copy it before drawing on it."""
+    canvas = np.full((HEIGHT * _FINE, WIDTH * _FINE, 3), _SKY[0], np.uint8)
+    for band, colour in enumerate(_SKY[1:]):
+        _fill_below(canvas, _wave(125 + 58 * band, 7, 150, 1.3 * band), colour)
+    _fine_disc(canvas, 110, 108, 46, (176, 218, 230))
+    _fine_disc(canvas, 110, 108, 34, (255, 243, 190))
+    for x, y, size in _CLOUDS:
+        _cloud(canvas, x, y, size)
+    _fill_below(canvas, _wave(318, 30, 78, 0.6), (164, 205, 214))
+    _fill_below(canvas, _wave(362, 20, 104, 3.4), (150, 204, 178))
+    meadow = _wave(404, 13, 128, 0.9)
+    for x, size in _TREES:
+        _tree(canvas, x, meadow[x], size)
+    _fill_below(canvas, meadow, (140, 200, 138))
+    _ground(canvas)
+    picture = cv2.resize(canvas, (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA)
+    picture.flags.writeable = False
+    return picture
+
+
+def _wave(row: float, height: float, length: float, phase: float) -> np.ndarray:
+    along = np.arange(WIDTH + 1) / length + phase
+    return row + height * (np.sin(along) + 0.35 * np.sin(2.3 * along + 1))
+
+
+def _polygon(canvas: np.ndarray, corners: list[tuple[float, float]], colour: Colour) -> None:
+    cv2.fillPoly(canvas, [np.rint(np.array(corners) * _FINE).astype(np.int32)], colour)
+
+
+def _fill_below(canvas: np.ndarray, rows: np.ndarray, colour: Colour) -> None:
+    _polygon(canvas, [*enumerate(rows), (WIDTH, HEIGHT), (0, HEIGHT)], colour)
+
+
+def _fine_disc(canvas: np.ndarray, x: float, y: float, radius: float, colour: Colour) -> None:
+    cv2.circle(canvas, (round(x * _FINE), round(y * _FINE)), round(radius * _FINE), colour, -1)
+
+
+def _cloud(canvas: np.ndarray, x: float, base: float, size: float) -> None:
+    white = (244, 250, 253)
+    for offset, radius in _PUFFS:
+        _fine_disc(canvas, x + offset * size, base + (20 - radius) * size, radius * size, white)
+    left, right, bottom = x + _PUFFS[0][0] * size, x + _PUFFS[-1][0] * size, base + 20 * size
+    _polygon(canvas, [(left, base), (right, base), (right, bottom), (left, bottom)], white)
+
+
+def _tree(canvas: np.ndarray, x: float, foot: float, size: float) -> None:
+    for tier in range(3):
+        half, base = (15 - 3 * tier) * size, foot + (4 - 12 * tier) * size
+        _polygon(
+            canvas, [(x - half, base), (x + half, base), (x, base - 24 * size)], (116, 182, 146)
+        )
+
+
+def _ground(canvas: np.ndarray) -> None:
+    canvas[GROUND_ROW * _FINE :] = (142, 104, 78)
+    for x in range(0, WIDTH + 20, 20):
+        _fine_disc(canvas, x, GROUND_ROW + 10, 9, (88, 164, 90))
+    canvas[GROUND_ROW * _FINE : (GROUND_ROW + 13) * _FINE] = (88, 164, 90)
+    canvas[GROUND_ROW * _FINE : (GROUND_ROW + 3) * _FINE] = (112, 186, 98)
+    for pebble in range(18):
+        x, y = 22 + 47 * pebble + pebble**2 % 17, GROUND_ROW + 25 + pebble**2 % 7
+        _fine_disc(canvas, x, y, 2 + pebble % 2, (166, 128, 98))

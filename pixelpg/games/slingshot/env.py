@@ -14,7 +14,7 @@ class SlingshotEnv(gym.Env[np.ndarray, int]):
     """Choose a launch angle in whole degrees. There is a shot per target, and each hit pays
     1 / targets, so a cleared level scores 1.0.
 
-    `level` holds the walls and the targets still standing, for `levels.best_angle`.
+    `level` holds the walls and the targets still standing.
     """
 
     metadata = {  # noqa: RUF012 (Gymnasium declares it as an instance variable)

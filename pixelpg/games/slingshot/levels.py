@@ -1,4 +1,4 @@
-"""Slingshot's physics, its level generator and its solver.
+"""Slingshot's physics and its level generator.
 
 Lengths are world units, with x to the right and y upwards. There are only 90 possible flights, so
 they are computed once, and each obstacle is reduced to the tick at which each flight touches it.
@@ -124,20 +124,6 @@ def shoot(level: Level, angle: int) -> Shot:
 def after(level: Level, shot: Shot) -> Level:
     """The level without the target that the shot hit."""
     return Level(level.walls, tuple(target for target in level.targets if target != shot.hit))
-
-
-def best_angle(level: Level) -> int:
-    """The middle of the widest run of angles that hit one target. Repeat it to clear a level."""
-    hits = [shoot(level, angle).hit for angle in range(ANGLES)]
-    widest, start = range(0), 0
-    for angle, hit in enumerate(hits):
-        if hit != hits[start]:
-            start = angle
-        if hit is not None and angle + 1 - start > len(widest):
-            widest = range(start, angle + 1)
-    if not widest:
-        raise ValueError("no target of this level can be hit")
-    return widest[len(widest) // 2]
 
 
 def generate_level(seed: int) -> Level:
