@@ -111,8 +111,8 @@ def traced(function: Callable[..., Any], network: nn.Module, *example: Any) -> C
     """`function` for arguments shaped like `example`. It mustn't branch on their values."""
     result = function(*example)
     try:
-        with warnings.catch_warnings():  # that shapes become constants, and that jit is deprecated
-            warnings.simplefilter("ignore")
+        # It warns that shapes become constants, and that jit is deprecated.
+        with warnings.catch_warnings(action="ignore"):
             flat = _Flat(function, network, example)
             trace = torch.jit.trace(flat, tuple(leaves(example)), check_trace=False)
     except Exception as error:

@@ -100,13 +100,12 @@ def _fields(value: Any) -> dict[str, Any] | None:
 
 def _record(module: str, name: str, fields: dict[str, Any]) -> Any:
     kind: Any = getattr(sys.modules.get(module), name, None)
-    if not (isinstance(kind, type) and kind.__module__.startswith("pixelpg.")):
-        raise ValueError(f"{name} is no record of pixelpg's")
-    if issubclass(kind, PixelpgError):
-        return kind(fields["message"])
-    if not (dataclasses.is_dataclass(kind) or issubclass(kind, BaseModel | tuple)):
-        raise ValueError(f"{name} is no record of pixelpg's")
-    return kind(**fields)
+    if isinstance(kind, type) and kind.__module__.startswith("pixelpg."):
+        if issubclass(kind, PixelpgError):
+            return kind(fields["message"])
+        if dataclasses.is_dataclass(kind) or issubclass(kind, BaseModel | tuple):
+            return kind(**fields)
+    raise ValueError(f"{name} is no record of pixelpg's")
 
 
 def _hashable(value: Any) -> Any:

@@ -1,7 +1,8 @@
 """Estimate policies' scores from a dataset, and say when the dataset can't support that."""
 
+import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,10 +25,6 @@ TRACE_POWER = 0.3  # of an action's likeness, in place of a ratio of probabiliti
 # These are in deviations of the logged scores, and were set with tools/benchmarks/estimates.py.
 FIT_ERROR, HIDDEN_SKILL, LEAST_SHIFT = 0.5, 0.6, 0.3
 LEAST_SKILL, MOST_IMITATION, WIDEST = 0.4, 0.4, 1.25
-FIX = (
-    "Collect episodes of this policy itself, or of weak and strong players together, with their "
-    "`probabilities`."
-)
 CHUNK = 128
 
 
@@ -74,26 +71,20 @@ class Estimator:
             "action_agreement": None if self._continuous else agreement,
             "log_likelihood": likelihood if math.isfinite(likelihood) else None,
         }
+        # The log of the policy's probability of each action over the logger's, or NaN.
+        ratios = (judged.likeliest if self._greedy else judged.sampling) - logs.steps.logged
         if bare := np.isnan(logs.steps.logged[logs.starts]).sum():
             weighing = [f"{bare} of {count} episodes have no `probabilities`"]
         else:
-            weighing = self._weigh(judged, report)
-        fitting = self._fit(judged, report)
-        report["recommended"] = "weighted_pdis" if not weighing else None if fitting else "fqe"
-        report["warnings"] = [*_warnings(weighing, fitting), *logs.notices]
-        if logs.unlike:
-            report["recommended"] = None
-            report["warnings"] = [
-                f"these logs can't tell this policy's score: {'; '.join(logs.unlike)}. Collect "
-                "logs of the run's own game.",
-                *logs.notices,
-            ]
-        return report
+            weighing = self._weigh(judged, ratios, report)
+        fitting = self._fit(judged, ratios, report)
+        report["recommended"], warnings = _recommend(logs.unlike, weighing, fitting)
+        return report | {"warnings": warnings + logs.notices}
 
     def _judge(self, policy: Policy) -> Judged:
         logs, parts, features = self._logs, [], []
         with progress("Running the policy", math.ceil(len(logs) / CHUNK)) as advance:
-            for rows, sampled, seen in run_policy(policy, logs, advance):
+            for rows, sampled, seen in _run_policy(policy, logs):
                 action, best = logs.steps.action[rows], sampled.greedy()
                 played = best if self._greedy else sampled
                 parts.append(
@@ -106,15 +97,15 @@ class Estimator:
                     )
                 )
                 features += [seen] if self._components is None else []
+                advance()
         if self._components is None:
             self._components = fitted_q.principal_components(np.concatenate(features))
         return Judged(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _weigh(self, judged: Judged, report: dict[str, Any]) -> list[str]:
+    def _weigh(self, judged: Judged, log_ratios: np.ndarray, report: dict[str, Any]) -> list[str]:
         """Add importance sampling's figures, and return the reasons to doubt them."""
-        logs, log_probs = self._logs, judged.likeliest if self._greedy else judged.sampling
-        ratios = logs.by_episode(log_probs - logs.steps.logged)
-        found = importance.estimate(ratios, logs.by_episode(logs.steps.reward))
+        logs = self._logs
+        found = importance.estimate(logs.by_episode(log_ratios), logs.by_episode(logs.steps.reward))
         report["estimates"] |= {
             "pdis": _entry(found.plain),
             "weighted_pdis": _entry(found.weighted),
@@ -124,7 +115,7 @@ class Estimator:
         doubts = []
         if size < MIN_EFFECTIVE_EPISODES:
             doubts.append(
-                f"the effective sample size is {size:.1f} of {len(ratios)} episodes, under "
+                f"the effective sample size is {size:.1f} of {len(logs.lengths)} episodes, under "
                 f"{MIN_EFFECTIVE_EPISODES}"
             )
         if not MEAN_WEIGHT_RANGE[0] <= found.mean_weight <= MEAN_WEIGHT_RANGE[1]:
@@ -133,17 +124,13 @@ class Estimator:
             doubts.append(f"the logger could never take {uncovered:.0%} of this policy's actions")
         return doubts
 
-    def _fit(self, judged: Judged, report: dict[str, Any]) -> list[str]:
+    def _fit(self, judged: Judged, log_ratios: np.ndarray, report: dict[str, Any]) -> list[str]:
         """Add fitted Q evaluation's estimate, and return the reasons to doubt it."""
         logs = self._logs
         assert self._components is not None
         # Retrace (Munos et al. 2016), where the logger's probabilities are known.
-        unknown, played = (
-            np.isnan(logs.steps.logged),
-            judged.likeliest if self._greedy else judged.sampling,
-        )
-        ratios = np.exp((played - logs.steps.logged).clip(max=0))
-        kept = np.where(unknown, judged.likeness**TRACE_POWER, ratios)
+        unknown = np.isnan(logs.steps.logged)
+        kept = np.where(unknown, judged.likeness**TRACE_POWER, np.exp(log_ratios.clip(max=0)))
         steps = fitted_q.Transitions(
             self._components, judged.contrasts, kept, logs.steps.reward, logs.lengths
         )
@@ -162,7 +149,7 @@ class Estimator:
             doubts.append(f"there are under {MIN_FITTED_EPISODES} episodes to fit Q to")
         if fitted_q.affordable_features(steps) < MIN_FEATURES:
             doubts.append("there are too few steps to fit Q for so many actions")
-        if (seldom := self._seldom_logged(judged)) > MAX_SELDOM:
+        if (seldom := self._seldom_logged(steps)) > MAX_SELDOM:
             doubts.append(
                 f"{seldom:.0%} of this policy's actions are seldom or never logged in like states"
             )
@@ -188,18 +175,17 @@ class Estimator:
         missed = (judged.contrasts[:, : done.shape[1]] ** 2).mean(0).sum()
         return float(1 - missed / max(done.var(0).sum(), 1e-9))
 
-    def _seldom_logged(self, judged: Judged) -> float:
-        assert self._components is not None
+    def _seldom_logged(self, steps: fitted_q.Transitions) -> float:
         taken, values, shares = self._taken, self._values, []
-        discrete, moments = np.hsplit(judged.contrasts, [taken[0].size])
+        discrete, moments = np.hsplit(steps.contrasts, [taken[0].size])
         if taken.size:
             if self._logger is None:
-                self._logger = fitted_q.logger_chances(self._components, taken)
+                self._logger = fitted_q.logger_chances(steps.components, taken)
             policy = taken - discrete.reshape(taken.shape)
             shares.append(fitted_q.seldom_chosen(self._logger, policy))
         if self._continuous:
             offsets = moments[:, : values.shape[1]]
-            shares.append(fitted_q.seldom_reached(self._components, values, offsets))
+            shares.append(fitted_q.seldom_reached(steps.components, values, offsets))
         return max(shares)
 
 
@@ -207,40 +193,44 @@ def _entry(found: importance.Estimate) -> dict[str, Any]:
     return {"value": found.value, "ci95": list(found.ci95)}
 
 
-def _warnings(weighing: list[str], fitting: list[str]) -> list[str]:
+def _recommend(
+    unlike: list[str], weighing: list[str], fitting: list[str]
+) -> tuple[str | None, list[str]]:
+    """The estimate to read and the warnings, from the doubts about the game and each method."""
+    if unlike:
+        return None, [
+            f"these logs can't tell this policy's score: {'; '.join(unlike)}. Collect logs of the "
+            "run's own game."
+        ]
     if not weighing:
-        return []
+        return "weighted_pdis", []
     if not fitting:
-        return [f"read `fqe`, as importance sampling fails here: {'; '.join(weighing)}."]
-    return [
+        return "fqe", [f"read `fqe`, as importance sampling fails here: {'; '.join(weighing)}."]
+    return None, [
         "these logs can't support an estimate, so they can't tell this policy's score: "
-        f"{'; '.join(weighing + fitting)}. {FIX}"
+        f"{'; '.join(weighing + fitting)}. Collect episodes of this policy itself, or of weak and "
+        "strong players together, with their `probabilities`."
     ]
 
 
-class PolicyOutputs(NamedTuple):
-    """Each array has a row for each of some steps."""
+def _run_policy(
+    policy: Policy, logs: Logs
+) -> Iterator[tuple[np.ndarray, ActionDistribution, np.ndarray]]:
+    """Show it the logs in order, as one column. Each episode's first row clears the memory.
 
-    rows: np.ndarray
-    distribution: ActionDistribution
-    features: np.ndarray  # from which the heads work it out
-
-
-def run_policy(policy: Policy, logs: Logs, advance: Callable[[], None]) -> Iterator[PolicyOutputs]:
-    """Show it the logs in order, as one column. Each episode's first row clears the memory."""
-    carry, towers = torch.zeros(1, policy.carry_size), filter(None, (policy.actor, policy.critic))
+    Yields some rows, its distribution at each, and the features from which the heads work that out.
+    """
+    carry = torch.zeros(1, policy.carry_size)
     features: list[torch.Tensor] = []
-    hooks = [t.register_forward_hook(lambda _, __, out: features.append(out[0])) for t in towers]
-    try:
+    with contextlib.ExitStack() as hooks:
+        for tower in filter(None, (policy.actor, policy.critic)):
+            hooks.enter_context(
+                tower.register_forward_hook(lambda _, __, out: features.append(out[0]))
+            )
         for start in range(0, len(logs), CHUNK):
             rows = np.arange(start, min(start + CHUNK, len(logs)))
             features.clear()
             with torch.no_grad():
                 inputs = logs.inputs(rows[:, None], 0)._replace(carry=carry[None])
                 distribution, _, _, carry = policy(inputs)
-            joined = torch.cat(features, -1)[:, 0].numpy()
-            yield PolicyOutputs(rows, ActionDistribution.of(distribution), joined)
-            advance()
-    finally:
-        for hook in hooks:
-            hook.remove()
+            yield rows, ActionDistribution.of(distribution), torch.cat(features, -1)[:, 0].numpy()

@@ -24,8 +24,10 @@ from pixelpg.storage.runs import as_path
 
 # Named, so that no file reaches a rarer decoder or one that runs another program.
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")
-SUFFIXES: tuple[str, ...] = (".png", ".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".bmp", ".tif")
-SUFFIXES += (".tiff", ".ppm", ".pgm", ".pbm", ".pnm", ".avif")
+SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jfif", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".avif"),
+)
 AS_SAVED: dict[str, Any] = {"path": (), "height_axis": 0, "low": 0, "high": 255}
 MAX_PIXELS = 64_000_000
 _UNREADABLE = OSError, ValueError, SyntaxError, EOFError
@@ -137,8 +139,10 @@ def read_image(path: Path, allow_truncated: bool = False) -> np.ndarray:
         raise InputError(f"there is no image at {path}. Check the path.")
     try:
         return _decode(path)
-    except InputError:
-        raise
+    except Image.DecompressionBombError:
+        raise InputError(
+            f"{path} is too large: over {MAX_PIXELS:,} pixels. Scale it down."
+        ) from None
     except _UNREADABLE as error:
         reason = error
     try:
@@ -159,21 +163,16 @@ def read_image(path: Path, allow_truncated: bool = False) -> np.ndarray:
 
 
 def _decode(path: Path) -> np.ndarray:
-    too_large = InputError(f"{path} is too large: over {MAX_PIXELS:,} pixels. Scale it down.")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Pillow's own, about size and odd metadata
-        try:
-            built = [name for name in FORMATS if name in Image.registered_extensions().values()]
-            with Image.open(path, formats=built) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise too_large
-                image.load()
-                picture = _to_rgb(ImageOps.exif_transpose(image), image.format)
-                if image.format != "MPO" and getattr(image, "is_animated", False):
-                    log.warning(f"{path} has several frames; only the first was read.")
-                return picture
-        except Image.DecompressionBombError:
-            raise too_large from None
+    built = [name for name in FORMATS if name in Image.registered_extensions().values()]
+    # Pillow's own warnings are about size and odd metadata.
+    with warnings.catch_warnings(action="ignore"), Image.open(path, formats=built) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        image.load()
+        picture = _to_rgb(ImageOps.exif_transpose(image), image.format)
+        if image.format != "MPO" and getattr(image, "is_animated", False):
+            log.warning(f"{path} has several frames; only the first was read.")
+        return picture
 
 
 def _to_rgb(image: Image.Image, kind: str | None) -> np.ndarray:

@@ -12,8 +12,15 @@ from pixelpg.evaluation.reports import number
 from pixelpg.storage.files import write_atomically
 
 SUFFIXES = ".csv", ".md", ".tex"
-_TEX = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "|": "bar"}
-_TEX |= {"<": "less", ">": "greater"}
+_TEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "|": r"\textbar{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    **{sign: "\\" + sign for sign in "&%$#_{}"},
+}
 
 
 def write_table(path: Path, rows: Sequence[Mapping[str, Any]], protocol: Mapping[str, Any]) -> None:
@@ -53,13 +60,9 @@ def _for_markdown(cell: Any) -> str:
 def _for_tex(cell: Any) -> str:
     if not isinstance(cell, str):
         return _text(cell).replace("-", "$-$")
+    text = "".join(_TEX.get(sign, sign) for sign in _text(cell))
     # A row's first bracket or star would be an option of the row before. Two dashes would join.
-    text = re.sub(r"[&%$#_{}\\~^|<>]", lambda found: _tex_sign(found[0]), _text(cell))
     return re.sub(r"^\s*[\[*]|-(?=-)", r"{\g<0>}", text)
-
-
-def _tex_sign(sign: str) -> str:
-    return rf"\text{_TEX[sign]}{{}}" if sign in _TEX else "\\" + sign
 
 
 def _text(cell: Any) -> str:

@@ -5,7 +5,6 @@ import math
 import struct
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import imageio.v2 as imageio
 import numpy as np
@@ -38,12 +37,15 @@ def write_video(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
 
 
 def _write_mp4(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
-    options: dict[str, Any] = {"codec": "libx264", "quality": None, "macro_block_size": 1}
-    options |= {
-        "ffmpeg_log_level": "error",
-        "output_params": ["-crf", "18", "-movflags", "+faststart"],
-    }
-    with imageio.get_writer(path, fps=fps, **options) as video:
+    with imageio.get_writer(
+        path,
+        fps=fps,
+        codec="libx264",
+        quality=None,
+        macro_block_size=1,
+        ffmpeg_log_level="error",
+        output_params=["-crf", "18", "-movflags", "+faststart"],
+    ) as video:
         for frame in frames:  # the H.264 that players accept needs even sizes
             padding = (0, frame.shape[0] % 2), (0, frame.shape[1] % 2), (0, 0)
             video.append_data(np.pad(frame, padding, mode="edge"))
