@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import TransformObservation
 
 import pixelpg
 from tests.toy_games import SMALL, Corners, corner
@@ -30,6 +31,28 @@ def test_an_agent_refuses_pictures_on_another_scale(floats, corners, caplog):
             agent.act(wrong)
     with pytest.raises(pixelpg.InputError, match="holds fractions"):
         pixelpg.load(corners).act(picture / 255)
+
+
+def recoloured(change, low, high):
+    space = spaces.Box(low, high, (24, 32, 3), np.float32)
+    return lambda: TransformObservation(Corners(), lambda x: np.float32(change(x)), space)
+
+
+def test_fractions_on_the_scale_of_bytes_are_rounded_and_played(corners):
+    game = recoloured(lambda x: x - 0.4, 0, 255)
+    assert pixelpg.evaluate(corners, env=game, episodes=4, greedy=True).returns == [1] * 4
+    agent, overshot = pixelpg.load(corners), np.where(corner(1) > 200, 258.5, corner(1) - 23.5)
+    for given, whole in (corner(1) - 0.4, corner(1)), (corner(1) / 100, corner(1) / 100 + 0.499):
+        expected = agent.predict(whole.astype(np.uint8)).probabilities
+        assert agent.predict(given).probabilities.tolist() == expected.tolist()
+    assert agent.act(overshot, greedy=True) == 1
+
+
+@pytest.mark.parametrize(("centre", "unit"), [(0, 255), (127.5, 127.5), (115, 58), (115.5, 1)])
+def test_normalised_fractions_are_not_taken_for_bytes(corners, centre, unit):
+    game = recoloured(lambda x: (x - np.float32(centre)) / unit, -np.inf, np.inf)
+    with pytest.raises(pixelpg.PixelpgError, match=r"holds fractions .* uint8 from 0 to 255"):
+        pixelpg.evaluate(corners, env=game, episodes=1)
 
 
 def test_a_scale_that_may_be_another_gets_one_notice(floats, caplog):

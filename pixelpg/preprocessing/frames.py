@@ -106,10 +106,22 @@ def _is_transposed(picture: np.ndarray) -> bool:
 def _to_byte_range(spec: Picture, picture: np.ndarray) -> np.ndarray:
     if picture.dtype == spec.dtype and (spec.low, spec.high) == (0, 255):
         return picture
-    if picture.dtype.kind == "f" and spec.dtype == np.uint8 and (picture % 1).any():
+    # Fractions on the scale of the bytes are rounded. On another, they stay within 1, or clipping
+    # would take over a tenth of them away, as it does when they are centred on zero.
+    if (
+        picture.dtype.kind == "f"
+        and spec.dtype == np.uint8
+        and (picture % 1).any()
+        and (
+            np.abs(picture).max() <= 1 < spec.high
+            or np.abs(picture - picture.clip(spec.low, spec.high)).mean()
+            > np.abs(picture).mean() / 10
+        )
+    ):
         raise EnvFault(
-            f"the {label(spec.path)} holds fractions, but the space that training saw declares "
-            f"{spec.source_dtype}. Make the two agree."
+            f"the {label(spec.path)} holds fractions from {picture.min():.4g} to "
+            f"{picture.max():.4g}, but the space that training saw declares {spec.source_dtype} "
+            f"from {spec.low:g} to {spec.high:g}. Make the two agree."
         )
     scaled = ((picture - np.float64(spec.low)) * (255 / (spec.high - spec.low))).astype(np.float32)
     return np.rint(scaled).clip(0, 255).astype(np.uint8) if spec.dtype == np.uint8 else scaled
