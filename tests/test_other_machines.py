@@ -1,6 +1,9 @@
 """What macOS and Windows do differently, acted out here."""
 
+import ast
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -33,6 +36,29 @@ def test_patterns_are_expanded_where_the_shell_leaves_them(tmp_path, monkeypatch
 def test_hints_are_quoted_for_the_platforms_shell(monkeypatch):
     monkeypatch.setattr(errors.sys, "platform", "win32")
     assert errors.command_line(["eval", r"my runs\a", r"runs\b"]) == r'eval "my runs\a" runs\b'
+
+
+def test_no_test_needs_posix_in_order_to_load():
+    """Those that send POSIX's signals lie in `launch`, which other platforms leave out."""
+    lacking = re.compile(
+        r"^(import (resource|fcntl)\b|from signal .*SIGKILL)|signal\.SIG(KILL|STOP)"
+    )
+    for file in Path(__file__).parent.rglob("*.py"):
+        for node in [] if "launch" in file.parts else ast.parse(file.read_bytes()).body:
+            on_import = getattr(node, "decorator_list", [node])
+            assert not any(lacking.search(ast.unparse(each)) for each in on_import), file
+
+
+def test_a_checkout_with_windows_line_ends_leaves_the_fixtures_alone(tmp_path):
+    top, name = Path(__file__).parents[1], "tests/fixtures/config.toml"
+    (file := tmp_path / name).parent.mkdir(parents=True)
+    file.write_bytes(b"version = 1\n")
+    for attributes in top.glob(".gitattributes"):
+        shutil.copy(attributes, tmp_path)
+    for words in ["init"], ["add", "."], ["checkout-index", "--all", "--prefix=out/"]:
+        command = ["git", "-c", "core.autocrlf=true", *words]
+        subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    assert (tmp_path / "out" / name).read_bytes() == b"version = 1\n"
 
 
 def test_a_file_is_replaced_once_its_reader_lets_go(tmp_path, monkeypatch):

@@ -1,14 +1,16 @@
 """Whole jobs on a pretend device, which fails where a GPU would on tensors of the CPU."""
 
+import onnxruntime
 import pytest
 import torch
+from PIL import Image
 
 import pixelpg
 from pixelpg.backend.runtime import check_fits, computing
 from pixelpg.storage.runs import RunFolder
 from tests.backend.second_device import DEVICE, SecondDevice
 from tests.plans import plan_for, trainer_for
-from tests.toy_games import Corners
+from tests.toy_games import Corners, corner
 
 SMALL = {"frames.size": 16, "model.width": 8, "env.count": 2, "learn.rollout_steps": 4}
 pytestmark = pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
@@ -48,18 +50,26 @@ def test_a_run_trains_evaluates_and_resumes(second_device, algo, more, tmp_path)
 
 
 def test_demonstrations_are_imitated_and_the_policy_is_shipped(
-    second_device, corners, tmp_path, monkeypatch
+    second_device, corners, tmp_path, monkeypatch, capsys
 ):
     for name, value in {"LEAST_STEPS": 1, "MOST_PASSES": 1, "ROUND": (2, 2)}.items():
         monkeypatch.setattr(f"pixelpg.training.imitation.{name}", value)
     pixelpg.collect(corners, tmp_path / "logs", env=Corners, episodes=8)
-    config = SMALL
+    options, seen = {"demos": tmp_path / "logs", "config": SMALL, "out": tmp_path / "run"}, []
+
+    def look(update):
+        seen.append(update.agent.predict(corner(2)).probabilities)
+
     with second_device:
-        run = pixelpg.train(
-            Corners, steps=8, demos=tmp_path / "logs", config=config, out=tmp_path / "run"
-        )
-    assert pixelpg.record(run, tmp_path / "a.gif").stat().st_size
-    assert pixelpg.export(run, tmp_path / "a.onnx").stat().st_size
+        run = pixelpg.train(Corners, steps=8, on_update=look, **options)
+        film = pixelpg.record(run, tmp_path / "a.gif", overlay="policy,value,saliency,input")
+        model = pixelpg.export(run, tmp_path / "a.onnx")
+    assert f"steps ({DEVICE})" in capsys.readouterr().err
+    with Image.open(film) as frames:
+        assert frames.n_frames > 1
+    session = onnxruntime.InferenceSession(model)
+    (shipped,) = session.run(["probabilities"], {"observation": corner(2)[None]})
+    assert shipped[0] == pytest.approx(seen[-1], abs=1e-3)
 
 
 def test_whole_episodes_come_in_few_lengths(second_device):

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import random
+import shlex
 import subprocess
 import threading
 from functools import partial
@@ -60,6 +61,13 @@ class Gambles(Wages):
         return random.random() + np.random.rand()
 
 
+class Reseeds(Gambles):
+    def reset(self, *, seed=None, options=None):
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        return super().reset(seed=seed)
+
+
 @pytest.fixture
 def train(tmp_path):
     def train(env, config=None, steps=24, **arguments):
@@ -81,8 +89,10 @@ def lines(run):
 
 def test_starting_from_a_run_keeps_its_games_arguments(train, game_file):
     first = train(f"{game_file}:game", {"env.kwargs.wage": 3, "env.timeout": 77})
-    second = train(f"{game_file}:game", start_from=first)
-    assert second.score == 12 and RunFolder(second).read_config().env.timeout == 77
+    options = {"config": {"learn.rollout_steps": 6}, "out": game_file.parent / "second"}
+    second = pixelpg.train(f"{game_file}:game", steps=24, start_from=first, **options)
+    env = RunFolder(second).read_config().env
+    assert (second.score, env.count, env.timeout) == (12, 2, 77)
     for checkpoint in RunFolder(second).checkpoints():
         assert first.path.parent.name.encode() not in checkpoint.read_bytes()
     assert pixelpg.resume(second, steps=36).steps == 36
@@ -92,6 +102,11 @@ def test_an_edited_game_is_the_one_that_trains(train, game_file):
     before = train(f"{game_file}:game")
     game_file.write_text(GAME.format(wage=2))
     assert (before.score, train(f"{game_file}:game").score) == (4, 8)
+
+
+def test_ones_own_run_says_that_its_game_was_edited(train, game_file):
+    before = train(f"{game_file}:game")
+    game_file.write_text(GAME.format(wage=2))
     with pytest.raises(pixelpg.InputError, match="You trained this run, but its file"):
         pixelpg.evaluate(before)
 
@@ -102,6 +117,23 @@ def test_a_policy_holds_no_secret_or_folder_and_still_plays(train, game_file, tm
         assert b"hunter2" not in file.read_bytes()
         assert tmp_path.name.encode() not in file.read_bytes()
     assert pixelpg.evaluate(run, episodes=1).returns == [8]
+
+
+def test_a_comparison_and_its_legend_hold_no_secret_or_folder(cli, train, game_file, tmp_path):
+    runs = [train(f"{game_file}:game", {"env.kwargs.api_key": f"hunter{i}"}).path for i in (2, 3)]
+    drawing = pixelpg.plot(runs, tmp_path / "curves.svg").read_text()
+    for shared in drawing, cli("compare", *runs)[1]:
+        assert "game.py" in shared
+        assert "hunter" not in shared and tmp_path.name not in shared
+
+
+@pytest.mark.parametrize("kind", ["npz", "minari"])
+def test_a_dataset_holds_no_secret_or_folder(train, game_file, tmp_path, kind):
+    run = train(f"{game_file}:game", {"env.kwargs.api_key": "hunter2"})
+    logs = pixelpg.collect(run, tmp_path / "logs-v0", episodes=1, format=kind)
+    written = b"".join(file.read_bytes() for file in logs.rglob("*.*"))
+    assert b"game.py" in written
+    assert b"hunter2" not in written and tmp_path.name.encode() not in written
 
 
 def test_a_strangers_settings_import_nothing(train, game_file, switch_account, tmp_path):
@@ -115,7 +147,12 @@ def test_a_strangers_settings_import_nothing(train, game_file, switch_account, t
 def test_a_game_that_uses_the_global_generators_repeats(train):
     one, two = train(Gambles, seed=1), train(Gambles, seed=1)
     assert not differences(one.path, two.path)
-    few, many = (pixelpg.evaluate(one, episodes=count).returns for count in (3, 6))
+
+
+@pytest.mark.parametrize("game", [Gambles, Reseeds])
+def test_an_episode_that_uses_the_global_generators_is_the_same_beside_others(train, game):
+    run = train(game)
+    few, many = (pixelpg.evaluate(run, episodes=count).returns for count in (3, 6))
     assert few == many[:3] and len(set(many)) == 6
 
 
@@ -126,7 +163,6 @@ def test_a_curriculum_resumes_exactly(train):
 
     whole = train(Wages, steps=48, on_update=raises)
     halted = train(Wages, steps=48, on_update=partial(raises, stop=12))
-    assert "hook ended the run at step 12" in halted.diagnosis
     assert not differences(whole.path, pixelpg.resume(halted, on_update=raises).path)
     assert lines(pixelpg.resume(whole, steps=72))[-1]["episode_return"] == 4 * 48
 
@@ -134,6 +170,38 @@ def test_a_curriculum_resumes_exactly(train):
 @pytest.mark.parametrize("result", [[None, None], 3, "done"])
 def test_only_true_stops_a_run(train, result):
     assert train(Wages, on_update=lambda _: result).steps == 24
+
+
+def test_a_run_says_that_its_hook_stopped_it(train):
+    assert "hook ended the run at step 12" in train(Wages, on_update=lambda _: True).diagnosis
+
+
+def watch(update):
+    pass
+
+
+def test_the_advice_runs_after_from_changes_a_setting_and_keeps_the_hook(
+    cli, train, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    game, hook = f"{__name__}:Wages", f"{__name__}:watch"
+    first = train(game, {"learn.curiosity": 0.01})
+    flags = "--set", "learn.curiosity=0.01", "--set", "learn.rollout_steps=6", "--steps", 96
+    _, out, _ = cli(
+        "train", game, "--from", first.path, *flags, "--on-update", hook, "--out", "a b"
+    )
+    advice = shlex.split(out.partition("Try: pixelpg ")[2].splitlines()[0])
+    assert hook in advice and cli(*advice, "--out", "again")[0] == 0
+    before, after = (RunFolder(name).read_config().learn.curiosity for name in ("a b", "again"))
+    assert np.max(after) > np.max(before)
+
+
+def test_a_registered_game_that_lacks_an_argument_is_bad_input(train, monkeypatch):
+    spec = gym.envs.registration.EnvSpec("Unpaid-v0", lambda wage: Wages(wage))
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    with pytest.raises(pixelpg.InputError, match=r"(?s)'wage'.*env\.kwargs"):
+        train(spec.id)
+    assert train(spec.id, {"env.kwargs.wage": 2}).score == 8
 
 
 def test_old_actions_are_not_sent_to_a_game_that_does_not_repeat(train):
@@ -213,24 +281,39 @@ def test_a_learners_own_defaults_win():
     assert optim.name == "adam" and np.ravel(optim.lr)[0] == 1e-5
 
 
-def test_a_learners_metrics_and_state_are_kept_whole_and_apart(train):
-    loaded, last_values = [], []
+def test_a_whole_episode_that_a_time_limit_cuts_ends_with_its_value(train):
+    last_values = []
 
     class Own(Reinforce):
         def update(self, rollout, progress):
             last_values.append(rollout.acted.value[-1].abs().min().item())
-            return super().update(rollout, progress) | {"score": -7.0}
+            return super().update(rollout, progress)
 
+    train(lambda: gym.wrappers.TimeLimit(Wages(), 3), {"reinforce.baseline": True}, algo=Own)
+    assert last_values[-1] > 0
+
+
+def test_a_learners_metrics_are_kept_apart_from_the_logs_own(train):
+    class Own(A2c):
+        def update(self, rollout, progress):
+            return super().update(rollout, progress) | {"score": -7.0, "step": -1.0}
+
+    last = lines(train(Wages, algo=Own))[-1]
+    assert (last["score"], last["step"]) == (4, 24)
+    assert (last["learner/score"], last["learner/step"]) == (-7, -1)
+
+
+def test_a_learners_state_comes_back_as_it_was(train):
+    loaded = []
+
+    class Own(A2c):
         def state_dict(self):
             return {"visits": {3: 1, (1, 2): 2}, "seen": {4, 5}}
 
         def load_state_dict(self, state):
             loaded.append(state)
 
-    run = train(lambda: gym.wrappers.TimeLimit(Wages(), 3), {"reinforce.baseline": True}, algo=Own)
-    pixelpg.resume(run, steps=run.steps + 1)
-    assert (lines(run)[-1]["score"], lines(run)[-1]["learner/score"]) == (3, -7)
-    assert last_values[-1] > 0  # from which a time limit bootstraps
+    pixelpg.resume(train(Wages, algo=Own), steps=36)
     assert loaded == [{"visits": {3: 1, (1, 2): 2}, "seen": {4, 5}}]
 
 

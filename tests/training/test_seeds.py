@@ -4,6 +4,7 @@ import time
 
 import gymnasium as gym
 import pytest
+import torch
 
 import pixelpg
 from pixelpg.storage.runs import RunFolder
@@ -33,20 +34,42 @@ def test_a_folder_takes_more_seeds_but_never_one_twice(tmp_path):
     assert len(pixelpg.compare(tmp_path)["groups"][0]["runs"]) == 3
 
 
-def test_seeds_train_at_the_same_time_where_there_are_cores(tmp_path, monkeypatch):
+class TwoCards:
+    """A process that receives this sees two GPUs. It notes which it tries, and none can compute."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        ones = torch.ones
+
+        def noting(*size, **options):
+            if (device := torch.device(options.get("device") or "cpu")).type == "cuda":
+                (self.folder / f"{device.index}.card").touch()
+                raise RuntimeError("no kernel image is available")
+            return ones(*size, **options)
+
+        torch.ones, torch.cuda.device_count, torch.cuda.is_available = noting, lambda: 2, lambda: 1
+
+
+def test_seeds_train_at_the_same_time_and_are_dealt_across_the_cards(tmp_path, monkeypatch):
     launcher = os.getpid()  # which tries the game first, and alone
+    cards = TwoCards(tmp_path)
 
     def waits_for_another():
-        (tmp_path / f"{os.getpid()}.here").touch()
-        while os.getpid() != launcher and len(list(tmp_path.glob("*.here"))) < 3:
-            time.sleep(0.05)
+        if os.getpid() != launcher:
+            (cards.folder / f"{os.getpid()}.here").touch()
+            while len(list(tmp_path.glob("*.here"))) < 2:
+                time.sleep(0.05)
         return gym.make("CartPole-v1")
 
     monkeypatch.setattr("pixelpg.backend.runtime.usable_cores", lambda: 2)
     monkeypatch.setattr("pixelpg.training.seeds.RUN_BYTES", 1)
-    config = TINY | {"env.timeout": 30}
+    config = TINY | {"env.timeout": 30, "device": "auto"}
     runs = pixelpg.train(waits_for_another, config=config, seeds=[3, 4], out=tmp_path / "runs")
     assert [RunFolder(run).read_config().seed for run in runs] == [3, 4]
+    assert sorted(path.stem for path in tmp_path.glob("*.card")) == ["0", "1"]
     assert pixelpg.evaluate(runs[1], episodes=2).mean > 5
 
 

@@ -2,15 +2,19 @@
 
 import copy
 import os
+import pickle
 import subprocess
 import sys
+import threading
 
 import gymnasium as gym
 import pytest
 import torch
+from torch.distributed import distributed_c10d
 
 import pixelpg
 from pixelpg.algorithms import find_learner
+from pixelpg.backend.processes import pack
 from pixelpg.backend.ranks import Ranks
 from pixelpg.backend.runtime import Runtime, Streams
 from pixelpg.backend.trees import tree_map
@@ -128,6 +132,35 @@ def test_every_algorithm_trains_and_resumes_with_workers(algo, tmp_path, capfd):
     assert "with all it learned, in new episodes" in capfd.readouterr().err
     steps = [line["step"] for line in RunFolder(stopped).read_metrics()]
     assert steps == sorted(set(steps))
+
+
+def exchange_without_pickles(ranks):
+    def refuse(*_, **__):
+        raise AssertionError("what the network brought was unpickled")
+
+    with ranks.joined():
+        ranks.configure(CPU, PATIENCE)
+        pickle.loads = pickle.load = pickle.Unpickler = distributed_c10d._unpickler = refuse
+        own = {"rank": ranks.rank, "weights": torch.full((2,), ranks.rank + 1)}
+        assert [each["weights"].tolist() for each in ranks.gather(own)] == [[1, 1], [2, 2]]
+        assert ranks.broadcast(own)["rank"] == 0
+
+
+def test_workers_unpickle_nothing_that_the_network_brings(tmp_path):
+    as_workers(2, tmp_path, exchange_without_pickles)
+
+
+def test_workers_resume_with_a_game_in_place_of_an_instance_that_cannot_be_sent(
+    tmp_path, monkeypatch
+):
+    def in_one_worker(job, _):
+        return session.run_job(pickle.loads(pack(job)), Ranks())
+
+    instance = gym.make("CartPole-v1")
+    instance.lock = threading.Lock()
+    run = pixelpg.train(instance, config=TINY, steps=16, out=tmp_path / "run")
+    monkeypatch.setattr("pixelpg.training.api.in_workers", in_one_worker)
+    assert pixelpg.resume(run, env="CartPole-v1", workers=2, steps=32).steps == 32
 
 
 @pytest.fixture
