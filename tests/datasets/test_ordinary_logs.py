@@ -77,8 +77,10 @@ def test_copies_count_once_and_chance_repeats_all_count(corners, tmp_path):
 
 def test_a_full_temporary_folder_is_not_blamed_on_the_logs(corners, tmp_path, monkeypatch):
     class Full(io.BytesIO):
-        def flush(self):
+        def write(self, *_):
             raise OSError(errno.ENOSPC, "No space left on device")
+
+        flush = write
 
     np.savez(tmp_path / "all.npz", **flat())
     monkeypatch.setattr("tempfile.TemporaryFile", Full)
