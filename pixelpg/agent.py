@@ -41,6 +41,7 @@ class Agent:
         """Take an observation as the environment returned it, and give an action that it accepts.
 
         With several agents, the observation, the mask and the result are dicts by agent name.
+        In a turn-based game they hold only the seat that is to move.
         """
         if not self._specs.multi_agent:
             return self._act({SOLO: observation}, {SOLO: mask}, greedy)[SOLO]
@@ -74,8 +75,9 @@ class Agent:
         actions, probabilities = {}, {}
         for name, actor in self._actors.items():
             noise = actor.policy.draw_noise(self._rng, len(actor.policy.team.agents))
+            present = raw.present[0, self._preprocessor.columns[name]]
             actions[name] = actor.decide(
-                *self._preprocessor.inputs(name), None if greedy else noise
+                *self._preprocessor.inputs(name), present, None if greedy else noise
             )
             probabilities[name] = actor.probabilities
         return self._preprocessor.decode(raw.present, actions, probabilities).get(0, {})
@@ -109,16 +111,19 @@ class Actor:
         obs: Sequence[np.ndarray],
         mask: np.ndarray,
         first: np.ndarray,
+        live: np.ndarray | None = None,
         noise: np.ndarray | None = None,
     ) -> np.ndarray:
-        """A flat action for each column. With no noise, they are the greedy ones."""
+        """A flat action for each column. With no noise, they are the greedy ones. Only the `live`
+        columns remember the step."""
         if noise is None:
             noise = np.zeros((len(first), self.policy.noise_size), np.float32)
         arrays = Inputs(tuple(obs), mask, first, self._carry)  # type: ignore[arg-type]
         self.inputs = tree_map(lambda x: torch.as_tensor(x).to(self._device)[None], arrays)
-        acted, self._carry = self.policy.act(
-            self.inputs, torch.from_numpy(noise).to(self._device)[None]
-        )
+        acted, carry = self.policy.act(self.inputs, torch.from_numpy(noise).to(self._device)[None])
+        moving = slice(None) if live is None else live.nonzero()[0]
+        self._carry = self._carry.clone()  # the inputs keep the old one
+        self._carry[moving] = carry[moving]
         self.acted = tree_map(torch.Tensor.cpu, acted)
         return self.acted.action[0].numpy()
 

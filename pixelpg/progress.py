@@ -48,6 +48,7 @@ class Display:
         bar = shown and self._console.is_terminal and not self._console.is_dumb_terminal
         self._bar = Progress(*columns, console=self._console, disable=not bar, refresh_per_second=2)
         self._task = self._bar.add_task("starting", total=total, completed=step)
+        self._rivals = ""
         self._cell: Any = None  # a notebook's bar; rich's own would need ipywidgets
 
     def __enter__(self) -> "Display":
@@ -70,7 +71,9 @@ class Display:
         seconds = 0 if last else (self._total - step) / max(speed, 1e-3)
         left = timedelta(seconds=round(min(seconds, LONGEST_SECONDS)))
         score = "none yet" if line["score"] is None else f"{line['score']:.4g}"
-        text = f"step {step:,}  score {score}  {speed:,.0f} steps/s  {left} left"
+        if "against_best" in line:  # only evaluations have it
+            self._rivals = f" against random, {line['against_best']:.2f} against its best"
+        text = f"step {step:,}  score {score}{self._rivals}  {speed:,.0f} steps/s  {left} left"
         self._bar.update(self._task, completed=step, description=text)
         if self._shown and self._console.is_jupyter:
             if last or now - self._printed >= CELL_SECONDS:

@@ -31,6 +31,7 @@ class Picture(Spec):
     size: tuple[int, int]
     grey: bool
     stack: int
+    declared: bool = False  # `low` and `high` are the space's own, so no picture should pass them
     categories: int = 0  # of a board whose cells are choices, from `low` up. Each gets a plane.
 
     @property
@@ -153,11 +154,18 @@ class AgentSpecs(Spec):
     neighbours: dict[str, tuple[str, ...]] = {}
     spatial_discount: float = 1.0
     share_rewards: bool = False
+    turns: bool = False  # one agent moves at a time
+    rivals: bool = False  # what one wins, the others lose, so their mean score says nothing
 
     @property
     def agents(self) -> dict[str, Team]:
         """Team by team. This is the order of the agents' axis, wherever there is one."""
         return {agent: team for team in self.teams.values() for agent in team.agents}
+
+    @property
+    def seats(self) -> list[tuple[str, int]]:
+        """Each agent's team, and its place in that."""
+        return [(name, i) for name, team in self.teams.items() for i in range(len(team.agents))]
 
     @property
     def inputs(self) -> list[Input]:

@@ -20,6 +20,10 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     # Such episodes are often long and all of one length. Few at once let each learn from the last.
     "continuous": {"env.count": 4, "learn.rollout_steps": 256},
     "atari": MOVING | {"frames.size": 68},
+    # The noise of larger steps would undo a good clone.
+    "moving_demos": {"optim.lr": [5e-5, 3e-4, 60_000]},
+    # With larger steps, rivals circle round a mixed strategy and never settle.
+    "rivals": {"optim.lr": [1e-3, 0], "ppo.epochs": 3, "ppo.minibatch": 256},
     "vector": {"learn.rollout_steps": 32, "ppo.epochs": 8},
 }
 

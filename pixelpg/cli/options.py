@@ -29,6 +29,10 @@ Score = Annotated[
 Over = Annotated[
     str | None, Option("--over", metavar="CODE", help='Its ending, such as "lives <= 0".')
 ]
+Against = Annotated[
+    str | None,
+    Option(metavar="WHO", help="Takes the other seats: random, a run, or file.py:function."),
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

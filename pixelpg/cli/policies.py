@@ -50,6 +50,7 @@ def evaluate(
         bool, Option("--perturb", help="Also score with slightly changed pictures.")
     ] = False,
     out: Table = None,
+    against: options.Against = None,
 ) -> None:
     """Score runs on episodes that training never saw."""
     from pixelpg.evaluation.evaluate import evaluate
@@ -80,6 +81,7 @@ def record(
         bool, Option("--before-after", help="Put an early policy beside the latest.")
     ] = False,
     trust: options.Trust = False,
+    against: options.Against = None,
 ) -> None:
     """Record a run at play, as a GIF or an MP4."""
     from pixelpg.recording.record import record

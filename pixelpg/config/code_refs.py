@@ -169,11 +169,7 @@ def _import_module(name: str) -> ModuleType:
     if str(our_folder()) not in sys.path:
         sys.path.append(str(our_folder()))
     module = importlib.import_module(name)
-    file = getattr(module, "__file__", None) or ""
-    if name != "__main__" and file.endswith(".py") and Path(file).is_file():
-        source = Path(file).read_bytes()
-        if _sources.setdefault(name, source) != source:
-            _run_source(module, source)
+    _run_if_edited(module)
     return module
 
 
@@ -182,7 +178,8 @@ def _import_file(location: str) -> ModuleType:
     if not path.is_file():
         raise InputError(f"there is no file {path}. Check the path before the colon.")
     name, source = f"_pixelpg_user_{zlib.crc32(bytes(path)):08x}", path.read_bytes()
-    if name in sys.modules and _sources.get(name) == source:
+    edited = [each for each in _siblings(path) if _run_if_edited(each)]
+    if name in sys.modules and _sources.get(name) == source and not edited:
         return sys.modules[name]
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # the file may import its siblings
@@ -190,7 +187,25 @@ def _import_file(location: str) -> ModuleType:
     module.__file__ = str(path)
     cloudpickle.register_pickle_by_value(module)  # another process can't import it by this name
     _run_source(module, source)
+    for each in _siblings(path):
+        _run_if_edited(each)  # which notes the source of one that was just imported
     return module
+
+
+def _siblings(path: Path) -> list[ModuleType]:
+    """The imported modules that lie beside a file."""
+    imported = [(sys.modules.get(file.stem), file) for file in path.parent.glob("*.py")]
+    return [x for x, file in imported if x and getattr(x, "__file__", None) == str(file)]
+
+
+def _run_if_edited(module: ModuleType) -> bool:
+    file = Path(getattr(module, "__file__", None) or "")
+    if module.__name__ == "__main__" or file.suffix != ".py" or not file.is_file():
+        return False
+    source = file.read_bytes()
+    if edited := _sources.setdefault(module.__name__, source) != source:
+        _run_source(module, source)
+    return edited
 
 
 def _run_source(module: ModuleType, source: bytes) -> None:

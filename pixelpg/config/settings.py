@@ -162,7 +162,7 @@ class LearnSettings(Section):
     average: Whole = 0
     """Steps over which the saved policy averages the learner's weights; 0 saves the latest."""
     curiosity: Schedule = 0.0
-    """Reward for a picture unlike the episode's earlier ones. Scores don't include it."""
+    """Explore until rewards come, with this mean bonus a step, in units of the largest reward."""
     central_critic: Annotated[bool, Fixed.BY_CHECKPOINT] = False
     """A separate critic also sees the other agents' vector observations. The actor doesn't."""
 
@@ -244,6 +244,8 @@ class EvalSettings(Section):
     """Steps between evaluations that keep `best.safetensors`; 0 turns them off."""
     episodes: Count = 10
     """Episodes in each of them."""
+    uncut: bool = False
+    """Evaluations ignore `env.max_steps`. They do so by default if the cap is the learner's."""
 
 
 class DemoSettings(Section):
@@ -251,6 +253,10 @@ class DemoSettings(Section):
     """A dataset to imitate before play, as `--demos` gives it."""
     weight: Schedule = (0.5, 0.0, 0.5)
     """Weight of the imitation term while the policy learns from play."""
+    lr: Weight = 1e-3
+    """Learning rate of the imitation that comes before play."""
+    displace: bool = True
+    """Also show the logged player in other places, unless the clone then plays worse."""
 
 
 class Config(LearnerSettings):

@@ -1,5 +1,6 @@
 """Logs as something to imitate: which episodes count for how much, and batches of their steps."""
 
+import copy
 import math
 from collections.abc import Callable
 
@@ -8,13 +9,17 @@ import torch
 
 from pixelpg.backend.trees import tree_map
 from pixelpg.config.settings import LearnSettings
+from pixelpg.datasets.displacement import Displacement
 from pixelpg.datasets.logs import Logs
 from pixelpg.errors import InputError
 from pixelpg.learning.buffers import Batch
 from pixelpg.maths.returns import discounted_returns
+from pixelpg.nets.views import Locator
 
+Upload = Callable[[np.ndarray], torch.Tensor]
 HELD_OUT = 0.1
 GOOD_ENOUGH, SHARPNESS = 0.85, 4  # of the way from the worst return to the best; a power
+MISTAKE_WEIGHT = 0.01  # of the way to a place where the player was punished
 MEMORY_STEPS = 32  # a window learns from so many rows, after as many that only fill the memory
 
 
@@ -36,6 +41,7 @@ class Demonstrations:
         self, logs: Logs, learn: LearnSettings, carry_size: int, random_score: float
     ) -> None:
         self.logs, self._carry_size = logs, carry_size
+        self.displacement: Displacement | None = None
         self.episode_weights = episode_weights(logs.returns, random_score)
         self.action = logs.actions.flat(logs.steps.action)
         episode = np.arange(len(logs.lengths)).repeat(logs.lengths)
@@ -57,6 +63,16 @@ class Demonstrations:
         self.weights = self.episode_weights[self.episode]
         self.length = min(2 * self._stride, logs.lengths.max()) if carry_size else 1
 
+    def displaced(self, locator: Locator | None) -> "Demonstrations | None":
+        """The same steps with the player in other places, if its actions plainly steer it."""
+        actions = self.logs.team.actions
+        if not locator or self._carry_size or actions.dimensions or len(actions.choices) > 1:
+            return None
+        moved = copy.copy(self)
+        moved.displacement = Displacement(self.logs, locator, self.action[:, 0].astype(int))
+        moved.weights = self.weights * np.where(moved.displacement.mistakes, MISTAKE_WEIGHT, 1)
+        return moved if moved.displacement.is_steered else None
+
     def held_out(self) -> np.ndarray:
         """Which windows to keep back: those of episodes spread evenly over the good ones, or the
         end of the only good one."""
@@ -73,14 +89,17 @@ class Demonstrations:
         count = max(4, rows // self._stride)
         return totals.searchsorted(rng.random(count) * totals[-1], side="right")
 
-    def batch(self, windows: np.ndarray, upload: Callable[[np.ndarray], torch.Tensor]) -> Batch:
+    def batch(self, windows: np.ndarray, rng: np.random.Generator, upload: Upload) -> Batch:
         first, episode = self.first_rows[windows], self.episode[windows]
         start = self.logs.starts[episode]
         end = np.minimum(first + self._stride, start + self.logs.lengths[episode])
         rows = np.maximum(start, end - self.length) + np.arange(self.length)[:, None]
         live, rows = (first <= rows) & (rows < end), np.minimum(rows, end - 1)
-        arrays = live, self.action[rows], (self.returns[rows].astype(np.float32),)
-        batch = Batch(self.logs.inputs(rows, self._carry_size), *tree_map(torch.as_tensor, arrays))
+        inputs, action = self.logs.inputs(rows, self._carry_size), self.action[rows]
+        if self.displacement:
+            action[0, :, 0] = self.displacement.apply(rng, rows[0], inputs.obs)
+        arrays = live, action, (self.returns[rows].astype(np.float32),)
+        batch = Batch(inputs, *tree_map(torch.as_tensor, arrays))
         return tree_map(lambda x: upload(x.numpy()), batch)
 
 

@@ -52,6 +52,17 @@ class Episode(NamedTuple):
     truncated: bool
     shaped: float | None = None  # the return above the wrappers, where they change rewards
     info: Mapping[str, float] = {}  # the numbers that `env.info` names, and `is_success`
+    seat_scores: Sequence[float] = ()  # each agent's own
+
+    def result(self, seat: int) -> int:
+        """1 if this agent scored more than all the others, 0 if it tied for that, and else -1."""
+        others = [*self.seat_scores[:seat], *self.seat_scores[seat + 1 :]]
+        return int(np.sign(self.seat_scores[seat] - max(others)))
+
+
+def results(episodes: Sequence[Episode]) -> np.ndarray:
+    """Each episode's result for a player who takes the seats in turn."""
+    return np.array([x.result(i % len(x.seat_scores)) for i, x in enumerate(episodes)])
 
 
 class TimeStep(NamedTuple):
@@ -144,6 +155,7 @@ class EpisodeTracker:
             bool(self.cut_short[env]),
             fmean(self._returns[env]) if shaped else None,
             self._numbers(env),
+            scores,
         )
 
     def _numbers(self, env: int) -> dict[str, float]:

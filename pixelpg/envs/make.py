@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from pixelpg.backend.guard import EnvGuard
 from pixelpg.config.code_refs import CodeRef
 from pixelpg.config.settings import EnvSettings
 from pixelpg.envs import wrappers
+from pixelpg.envs.backends.adapters import GymAdapter
 from pixelpg.envs.emulator import NoopStart, WholeGames, ale_of
 from pixelpg.envs.wrappers import OLD_GYM
 from pixelpg.errors import (
@@ -31,10 +33,6 @@ from pixelpg.games.traffic import TRAFFIC, TrafficEnv
 from pixelpg.games.unchanged.env import UnchangedGame
 
 EnvLike = Any  # an id or import path, a function that makes an environment, or an environment
-NO_TURNS = (
-    "Turn-based play isn't supported: all agents must act at once. To train one player, put its "
-    "opponent inside a Gymnasium environment."
-)
 LEAST_SECONDS_TO_MAKE = 15.0  # whatever `env.timeout` is, since the first imports libraries
 
 
@@ -46,7 +44,7 @@ def make_env(settings: EnvSettings, film: bool = False) -> Any:
             env = _make_plain(
                 settings, film or settings.from_pixels, film and not settings.from_pixels
             )
-            if not settings.id.is_instance and _may_be_blind(env):
+            if not settings.id.is_instance and may_be_blind(env):
                 settings.guard.close(env)
                 env = _make_plain(settings, render=True, every_frame=False)
             on_failure.callback(settings.guard.close, env)
@@ -112,11 +110,13 @@ def _with_wrappers(env: Any, settings: EnvSettings) -> Any:
         if ale_of(env):
             env = NoopStart(WholeGames(env) if env.has_wrapper_attr("was_real_done") else env)
         if settings.frame_skip > 1 and not settings.id.is_whole_game:  # that repeats keys itself
-            env = wrappers.FrameSkip(env, settings.frame_skip)
+            env = wrappers.FrameSkip(env, settings.frame_skip, GymAdapter(env).any_mask)
         if settings.from_pixels and not settings.id.is_whole_game:
             env = wrappers.FromPixels(env)
     elif isinstance(env, VectorEnv) and settings.from_pixels and settings.frame_skip == 1:
         env = wrappers.VectorFromPixels(env)
+    elif wrappers.takes_turns(env) and settings.from_pixels and settings.frame_skip == 1:
+        env = wrappers.TurnsFromPixels(env)
     elif settings.from_pixels or settings.frame_skip > 1:
         setting = "env.frame_skip" if settings.frame_skip > 1 else "env.from_pixels"
         raise InputError(
@@ -153,11 +153,8 @@ def _make_plain(settings: EnvSettings, render: bool, every_frame: bool) -> Any:
             kwargs["render_mode"] = mode
         make = functools.partial(gym.make, spec, disable_env_checker=True)
         return wrappers.call_with(make, kwargs, creator)
-    if spec := _zoo_spec(ref.name):
-        import pettingzoo
-
-        kwargs |= {"render_mode": "rgb_array"} if render else {}
-        return wrappers.call_with(functools.partial(pettingzoo.make, "parallel", spec), kwargs)
+    if maker := _zoo_maker(ref.name):
+        return wrappers.call_with(maker, kwargs | ({"render_mode": "rgb_array"} if render else {}))
     raise InputError(
         f"unknown environment {ref.name!r}.{suggest(ref.name, [*gym.registry, TRAFFIC])} Give a "
         "Gymnasium or PettingZoo id, package.module:name, path/file.py:name, a script or a page."
@@ -170,12 +167,11 @@ def _find_maker(ref: CodeRef) -> Callable[..., Any] | None:
         return TrafficEnv if ref == TRAFFIC else ref.target
     module = ref.import_module()
     maker = getattr(module, ref.name, None)
-    if maker is None and not (_gym_spec(ref.name) or _zoo_spec(ref.name)):
+    if maker is None and not (_gym_spec(ref.name) or _zoo_maker(ref.name)):
         hint = suggest(ref.name, [*dir(module), *gym.registry])
         raise InputError(f"{ref}: the module neither defines nor registers {ref.name!r}.{hint}")
-    maker = getattr(maker, "parallel_env", maker)  # PettingZoo's games are modules
-    if inspect.ismodule(maker) and hasattr(maker, "raw_env"):
-        raise InputError(f"{ref} is a turn-based game. {NO_TURNS}")
+    if inspect.ismodule(maker):  # as PettingZoo's games are
+        maker = getattr(maker, "parallel_env", getattr(maker, "env", maker))
     if not (maker is None or callable(maker)):
         raise InputError(f"{ref} should be a class or a function.")
     return maker
@@ -205,7 +201,7 @@ def _call(maker: Callable[..., Any], kwargs: dict[str, Any], mode: str | None, n
         )  # its **kwargs went to something that doesn't render
 
 
-def _may_be_blind(env: Any) -> bool:
+def may_be_blind(env: Any) -> bool:
     """With no render mode, PettingZoo's cooperative Pong observes a screen that it never draws."""
     if not hasattr(env, "possible_agents") or getattr(env, "render_mode", "") is not None:
         return False
@@ -234,19 +230,19 @@ def _gym_spec(name: str) -> gym.envs.registration.EnvSpec | None:
     return gym.registry.get(name)
 
 
-def _zoo_spec(name: str) -> Any:
+def _zoo_maker(name: str) -> Callable[..., Any] | None:
+    """Of the form in which all move at once, if the game has one."""
     if name.startswith(("atari/", "butterfly/", "classic/", "sisl/")):
         require("pettingzoo", "teams")
     if importlib.util.find_spec("pettingzoo") is None:
         return None
     import pettingzoo
 
-    registry = getattr(pettingzoo, "parallel_registry", {})
     spellings = name, "-v".join(name.rsplit("_v", 1))
-    spec = registry.get(spellings[0]) or registry.get(spellings[1])
-    if spec is None and any(key in getattr(pettingzoo, "aec_registry", ()) for key in spellings):
-        raise InputError(f"{name} is a turn-based game. {NO_TURNS}")
-    return spec
+    for form, key in itertools.product(("parallel", "aec"), spellings):
+        if spec := getattr(pettingzoo, f"{form}_registry", {}).get(key):
+            return functools.partial(pettingzoo.make, form, spec)
+    return None
 
 
 def _silence_emulator() -> None:
@@ -260,7 +256,7 @@ def _borrow(env: Any, settings: EnvSettings) -> Any:
         return wrappers.BorrowedVector(env)
     if isinstance(env, gym.Env):
         return wrappers.Borrowed(env)
-    if hasattr(env, "agent_iter") or hasattr(env, "env_method"):
+    if hasattr(env, "env_method"):
         _check_kind(env, settings)
     raise InputError(
         f"can't use {env!r:.60}. Give an id, or a function that makes the environment."
@@ -270,10 +266,6 @@ def _borrow(env: Any, settings: EnvSettings) -> Any:
 def _check_kind(env: Any, settings: EnvSettings) -> None:
     if isinstance(env, gym.Env):
         return
-    if hasattr(env, "agent_iter"):
-        if getattr(env, "metadata", {}).get("is_parallelizable"):
-            raise InputError(f"{settings.id} is PettingZoo's turn-based form. Give parallel_env.")
-        raise InputError(f"{settings.id} is a turn-based game. {NO_TURNS}")
     if hasattr(env, "env_method") and hasattr(env, "step_wait"):
         raise InputError(
             f"{settings.id} is a Stable-Baselines3 VecEnv. Give a function that makes one "
@@ -282,8 +274,8 @@ def _check_kind(env: Any, settings: EnvSettings) -> None:
     if not (isinstance(env, VectorEnv) or hasattr(env, "possible_agents")):
         if not all(hasattr(env, key) for key in ("step", "observation_space", "action_space")):
             raise InputError(
-                f"{settings.id} gave {env!r:.60}. It should give a Gymnasium environment or a "
-                "PettingZoo parallel environment."
+                f"{settings.id} gave {env!r:.60}. It should give a Gymnasium or PettingZoo "
+                "environment."
             )
         if not isinstance(env.action_space, gym.Space):
             raise InputError(f"{settings.id} doesn't use Gymnasium's spaces. {OLD_GYM}")

@@ -8,25 +8,27 @@ import copy
 import dataclasses
 import itertools
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import VectorEnv
 
 from pixelpg.config.settings import Config, EnvSettings
 from pixelpg.envs.backends.process import ProcessBackend
 from pixelpg.envs.backends.serial import LIVES_KEY, Backend, SerialBackend
 from pixelpg.envs.backends.vector import VectorBackend
-from pixelpg.envs.batch import SEED_HALF, EnvBatch, Episode, Rows, TimeStep, play_at_random
+from pixelpg.envs.batch import SEED_HALF, EnvBatch, Episode, Rows, TimeStep, play_at_random, results
 from pixelpg.envs.emulator import ATARI_FRAME_SKIP, Emulator, find_emulator
-from pixelpg.envs.make import make_env
-from pixelpg.envs.wrappers import time_limit, unsaved_statistics
+from pixelpg.envs.make import make_env, may_be_blind
+from pixelpg.envs.wrappers import takes_turns, time_limit, unsaved_statistics
 from pixelpg.errors import InputError
+from pixelpg.maths.rewards import informative_rewards
 from pixelpg.preprocessing.actions import describe_actions
-from pixelpg.preprocessing.frames import ScaleCheck
+from pixelpg.preprocessing.frames import ScaleCheck, prepare
 from pixelpg.preprocessing.observations import check_ranges, label, offers_inputs
 from pixelpg.preprocessing.preprocessor import RawStep
 from pixelpg.preprocessing.teams import Agents, make_specs
@@ -36,6 +38,7 @@ from pixelpg.specs import SOLO, AgentSpecs, Input
 FIRST_STEPS = 5
 MOST_STEPS, MOST_EPISODES = 1000, 100
 PATIENT_STEPS = 2000  # of an episode that is under way when there has been enough play
+SEVERAL = 10  # episodes, from which their scores show how the agents stand to each other
 AT_LIMIT = 1 / 8  # of the episodes. Where quick deaths end them, the longest are rare.
 
 
@@ -46,6 +49,8 @@ class RandomPlay:
     episodes: list[Episode] = field(default_factory=list)
     unfinished: bool = False  # an episode was given up, so those that ended are the short ones
     rewards: Counter[float] = field(default_factory=Counter)
+    by_wins: bool = False  # a score is 1 for a win and else 0, with the seats taken in turn
+    informative: int = 0  # steps that tell good play from bad
     changed: dict[str, bool] = field(default_factory=dict)  # whether each input ever did, by name
     moved: bool = False  # a picture changed within an episode
     lags: set[int] | None = (
@@ -55,7 +60,22 @@ class RandomPlay:
     @property
     def scores(self) -> list[float]:
         """None, rather than a sample that leaves the long episodes out."""
-        return [] if self.unfinished else [episode.score for episode in self.episodes]
+        episodes = [] if self.unfinished else self.episodes
+        if self.by_wins:
+            return (results(episodes) > 0).astype(float).tolist()
+        return [episode.score for episode in episodes]
+
+    def shows_rivals(self, turns: bool) -> bool:
+        """Whether the agents' scores add up to 0, or one's gain mostly comes with another's loss.
+        Agents that take turns are rivals unless their scores say otherwise."""
+        scores = np.array([episode.seat_scores for episode in self.episodes])
+        if not scores.any():
+            return turns
+        if not (turns or scores.shape[1] == 2):
+            return False
+        totals = scores.sum(1)
+        opposed = len(scores) >= SEVERAL and totals.var() < scores.var(0).sum() / 2
+        return bool(opposed or abs(totals).max() < 1e-6 * abs(scores).max())
 
     @property
     def score(self) -> float | None:
@@ -72,14 +92,6 @@ class RandomPlay:
     def stacked(self) -> bool:
         """Whether the environment's pictures hold several frames already."""
         return bool(self.lags)
-
-    @property
-    def informative_rewards(self) -> int:
-        """How many steps tell good play from bad: those with an unusual reward, and, where each
-        step pays the same, those that end an episode."""
-        usual, count = max(self.rewards.items(), key=lambda pair: pair[1], default=(0.0, 0))
-        endings = sum(not episode.truncated for episode in self.episodes) if usual else 0
-        return self.rewards.total() - count + endings
 
     def doubts(self) -> list[str]:
         """What is allowed, but is often a mistake."""
@@ -132,7 +144,7 @@ def try_game(asked: Config) -> Trial:
         env = _opened(settings, stack)
         for harm in unsaved_statistics(env)[0]:
             raise InputError(harm)
-        agents = _agents_of(env, settings)
+        agents, blind = _agents_of(env, settings), may_be_blind(env)
         trial = _declared(env, settings, agents, make_specs(agents, single)[0])
         trial = dataclasses.replace(trial, frame_skip=_frame_skip(asked, trial))
         if "frame_skip" not in settings.model_fields_set and trial.frame_skip > 1:
@@ -146,7 +158,14 @@ def try_game(asked: Config) -> Trial:
             backend = ProcessBackend(settings, trial.specs, 1)
             stack.callback(backend.close)
         played = _random_play(EnvBatch(backend, True, settings.max_steps))
-    return dataclasses.replace(trial, played=played)
+    if blind and trial.specs.pictures and not any(played.changed.values()):
+        raise InputError(
+            f"the pictures of {settings.id} never change, and it has no render mode. Let the "
+            "function that makes it take render_mode, and pass that on."
+        )
+    agents = dataclasses.replace(trial.agents, rivals=played.shows_rivals(agents.turns))
+    played.by_wins = agents.play_each_other(asked)
+    return dataclasses.replace(trial, agents=agents, played=played)
 
 
 def try_game_for(specs: AgentSpecs, settings: EnvSettings, other_game: bool = False) -> Trial:
@@ -216,7 +235,8 @@ def _agents_of(env: Any, settings: EnvSettings) -> Agents:
             str(a): (env.observation_space(a), env.action_space(a)) for a in env.possible_agents
         }
     hidden = getattr(getattr(env, "unwrapped", None), "neighbours", None)
-    return Agents(spaces, multi_agent=True, neighbours=getattr(env, "neighbours", hidden))
+    neighbours = getattr(env, "neighbours", hidden)
+    return Agents(spaces, multi_agent=True, neighbours=neighbours, turns=takes_turns(env))
 
 
 def _declared(env: Any, settings: EnvSettings, agents: Agents, specs: AgentSpecs) -> Trial:
@@ -244,7 +264,7 @@ def _frame_skip(asked: Config, trial: Trial) -> int:
 
 def _first_steps(trial: Trial, backend: Backend) -> Trial:
     """Keep a few observations as the game gave them, and time a step with its share of a reset."""
-    samples, masked, lives = [], set[str](), list[bool]()
+    samples, masked, lives, alike = [], set[str](), list[bool](), list[bool]()
 
     def watch(raw: RawStep) -> None:
         names = list(trial.specs.agents)
@@ -255,6 +275,11 @@ def _first_steps(trial: Trial, backend: Backend) -> Trial:
             samples.append(
                 {a: copy.deepcopy(seen[a]) for a in itertools.compress(names, raw.present[0])}
             )
+            if trial.agents.turns and isinstance(backend, SerialBackend):
+                game = backend.games[0].env
+                seen = {str(seat): game.observe(seat) for seat in game.agents}
+            views = [[prepare(x, seen[a]) for x in trial.specs.agents[a].own_inputs] for a in seen]
+            alike.append(all(data_equivalence(views[0], view, exact=True) for view in views))
 
     steps, clocks = play_at_random(EnvBatch(backend, True, watch=watch), SEED_HALF), []
     for _ in itertools.islice(steps, FIRST_STEPS + 1):
@@ -262,7 +287,9 @@ def _first_steps(trial: Trial, backend: Backend) -> Trial:
     seconds, cpu_seconds = np.median(np.diff(clocks, axis=0), axis=0).tolist()
     return dataclasses.replace(
         trial,
-        agents=dataclasses.replace(trial.agents, samples=samples, masked=masked),
+        agents=dataclasses.replace(
+            trial.agents, samples=samples, masked=masked, one_view=all(alike)
+        ),
         has_lives=any(lives),
         step_seconds=seconds,
         step_cpu_seconds=cpu_seconds,
@@ -271,7 +298,8 @@ def _first_steps(trial: Trial, backend: Backend) -> Trial:
 
 def _random_play(envs: EnvBatch) -> RandomPlay:
     """One environment gets further into its episodes than many would in as many steps."""
-    timesteps, played, start = play_at_random(envs, SEED_HALF), RandomPlay(), time.perf_counter()
+    played, start, taken = RandomPlay(), time.perf_counter(), dict[str, np.ndarray]()
+    timesteps, outcomes = play_at_random(envs, SEED_HALF, taken=taken), defaultdict(list)
     before = next(timesteps)
     first = named_inputs(before, envs.specs)
     played.changed = dict.fromkeys(first, False)
@@ -282,6 +310,8 @@ def _random_play(envs: EnvBatch) -> RandomPlay:
             played.episodes += [episode for episode in timestep.episodes if counted[episode.env]]
             for name, rows in timestep.teams.items():
                 played.watch(before.teams[name], rows)
+                live = before.teams[name].live
+                outcomes[name].append((rows.reward[live], rows.terminated[live], taken[name][live]))
             if not all(played.changed.values()):
                 for name, values in named_inputs(timestep, envs.specs).items():
                     played.changed[name] |= not np.array_equal(first[name], values)
@@ -291,6 +321,10 @@ def _random_play(envs: EnvBatch) -> RandomPlay:
                 counted &= envs.live.any(1) & (envs.lengths > 0)  # those under way are played out
                 if not counted.any() or envs.lengths[counted].max() >= PATIENT_STEPS:
                     break
+    for name, steps in outcomes.items():
+        reward, terminated, action = map(np.concatenate, zip(*steps, strict=True))
+        sizes = informative_rewards(reward, terminated, action, envs.specs.teams[name].actions)
+        played.informative += int(np.count_nonzero(sizes))
     played.unfinished = bool(counted.any())
     played.seconds = time.perf_counter() - start
     return played

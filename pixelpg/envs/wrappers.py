@@ -15,8 +15,9 @@ from gymnasium.vector import VectorEnv
 
 from pixelpg.config.code_refs import CodeRef
 from pixelpg.errors import EnvFault, InputError, suggest
+from pixelpg.preprocessing.actions import ActionCodec, describe_actions
 from pixelpg.preprocessing.frames import renderings
-from pixelpg.preprocessing.observations import MASK_KEY
+from pixelpg.preprocessing.observations import MASK_KEY, pick
 from pixelpg.preprocessing.preprocessor import checked_reward
 from pixelpg.specs import SOLO
 
@@ -32,6 +33,10 @@ def layers(env: Any) -> Iterator[Any]:
         inner = getattr(env, "__dict__", {})
         wraps = getattr(env, "unwrapped", env) is not env
         env = inner.get("env", inner.get("aec_env", env.unwrapped)) if wraps else None
+
+
+def takes_turns(env: Any) -> bool:
+    return hasattr(env, "agent_iter")
 
 
 def find_method(env: Any, name: str) -> Callable[..., Any] | None:
@@ -168,8 +173,8 @@ def _wrapped(env: Any, name: CodeRef, arguments: dict[str, Any]) -> Any:
 def _kind(env: Any) -> str:
     if isinstance(env, VectorEnv):
         return "Gymnasium vector"
-    if hasattr(env, "possible_agents") and not hasattr(env, "agent_iter"):
-        return "PettingZoo parallel"
+    if hasattr(env, "possible_agents"):
+        return "PettingZoo turn-based" if takes_turns(env) else "PettingZoo parallel"
     return "Gymnasium" if hasattr(env, "step") and hasattr(env, "action_space") else ""
 
 
@@ -196,12 +201,12 @@ def _tupled(value: Any) -> Any:
 
 
 class FrameSkip(gym.Wrapper):
-    """Repeats each action. An Atari screen is the maximum of the last two, since its sprites
-    flicker; elsewhere that would erase whatever is dark and moves."""
+    """Repeats each action while it is legal. An Atari screen is the maximum of the last two, since
+    its sprites flicker; elsewhere that would erase whatever is dark and moves."""
 
-    def __init__(self, env: gym.Env, skip: int) -> None:
+    def __init__(self, env: gym.Env, skip: int, read_mask: Callable[[Any, Any], Any]) -> None:
         super().__init__(env)
-        self._skip = skip
+        self._skip, self._read_mask = skip, read_mask
         self._pooled = hasattr(env.unwrapped, "ale") and len(env.observation_space.shape or ()) > 1
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
@@ -209,13 +214,21 @@ class FrameSkip(gym.Wrapper):
         for left in reversed(range(self._skip)):
             observation, reward, terminated, truncated, info = checked_step(self.env, action)
             total += checked_reward(reward)
-            if terminated or truncated:
+            if terminated or truncated or self._forbids(self._read_mask(observation, info), action):
                 break
             if left == 1 and self._pooled:
                 before = np.array(observation)
         if before is not None:
             observation = np.maximum(before, observation)
         return observation, total, terminated, truncated, info
+
+    def _forbids(self, mask: Any, action: Any) -> bool:
+        if mask is None:
+            return False
+        actions = describe_actions(self.action_space)
+        leaves = [(pick(action, at), leaf) for at, leaf in actions.leaves().items() if leaf.choices]
+        chosen = [int(x) for value, leaf in leaves for x in np.ravel(value) - leaf.low]
+        return not ActionCodec(actions).mask(mask)[range(len(chosen)), chosen].all()
 
 
 class FromPixels(gym.Wrapper):
@@ -265,11 +278,27 @@ class VectorFromPixels(gym.vector.VectorWrapper):
         return np.array([_still(each) for each in rendered])
 
 
+class TurnsFromPixels:
+    """The same for a turn-based game, whose seats all see one rendering."""
+
+    def __init__(self, env: Any) -> None:
+        self.env, self._space = env, _rendering_space(env)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.env, name)
+
+    def observation_space(self, agent: Any) -> gym.Space:
+        return gym.spaces.Dict(observation=self._space)
+
+    def observe(self, agent: Any) -> dict[str, Any]:
+        return _with_mask(self.env.observe(agent), {"observation": _still(self.env.render())})
+
+
 def _still(rendered: Any) -> Any:
     return pictures[-1] if (pictures := renderings(rendered)) else None
 
 
-def _rendering_space(env: gym.Env | gym.vector.VectorEnv) -> gym.spaces.Box:
+def _rendering_space(env: Any) -> gym.spaces.Box:
     frame: Any = None
     with contextlib.suppress(NotImplementedError):
         env.reset(seed=0)
@@ -330,14 +359,16 @@ class RawRewards:
     """
 
     def __init__(self, env: Any) -> None:
-        self._step, self._batch = env.step, isinstance(env, VectorEnv)
+        self._env, self._step = env, env.step
         self._totals: dict[Any, float] = {}
 
     def __call__(self, action: Any) -> Any:
         totals = dict(self._totals)  # a game's step may call itself
         result = self._step(action)
         with contextlib.suppress(TypeError, LookupError):  # `checked_step` names a wrong result
-            for key, reward in self._by_key(result[1]):
+            for key, reward in self._by_key(
+                self._env.rewards if takes_turns(self._env) else result[1]
+            ):
                 totals[key] = totals.get(key, 0.0) + checked_reward(reward)
         self._totals = totals
         return result
@@ -350,7 +381,7 @@ class RawRewards:
     def _by_key(self, rewards: Any) -> Iterable[tuple[Any, Any]]:
         if isinstance(rewards, Mapping):
             return ((str(agent), reward) for agent, reward in rewards.items())
-        return enumerate(rewards) if self._batch else [(SOLO, rewards)]
+        return enumerate(rewards) if isinstance(self._env, VectorEnv) else [(SOLO, rewards)]
 
 
 def count_raw_rewards(env: Any, to_be_wrapped: bool) -> RawRewards | None:

@@ -15,12 +15,13 @@ from pixelpg.config.settings import EnvSettings
 from pixelpg.datasets.likelihood import ActionDistribution
 from pixelpg.datasets.logger import Logger, new_dataset
 from pixelpg.datasets.origin import check_solo
-from pixelpg.envs.backends.choose import choose_backend, open_backend
+from pixelpg.envs.backends.choose import choose_backend, open_backend, shares_a_process
 from pixelpg.envs.backends.serial import Backend, SerialBackend
 from pixelpg.envs.batch import SEED_HALF, EnvBatch, Episode, TimeStep
 from pixelpg.envs.make import EnvLike, make_single
 from pixelpg.envs.trial import Trial, try_game_for
 from pixelpg.errors import InputError, flag, log
+from pixelpg.evaluation.matches import Match, Opponent
 from pixelpg.preprocessing.preprocessor import RawStep
 from pixelpg.progress import progress
 from pixelpg.specs import SOLO
@@ -54,12 +55,14 @@ class Evaluator:
         max_steps: int | None = None,
         trial: Trial | None = None,
         backend: str = "",
+        opponent: Opponent | None = None,
     ) -> None:
         """Training gives the `trial` and the `backend`, which it has already."""
         if max_steps is not None:
             _check_whole("max_steps", max_steps, 1)
         other_game = settings.id.name != saved.env.id.name
         self.specs, self.settings, self._backend = saved.specs, settings, backend
+        self.opponent = opponent
         self.trial = trial or try_game_for(saved.specs, settings, other_game)
         usual = ATARI_MAX_STEPS if self.trial.emulator else MAX_STEPS
         self.cap = max_steps or settings.max_steps
@@ -68,6 +71,9 @@ class Evaluator:
     def open(self, episodes: int) -> Backend:
         """As many environments as suit so many episodes."""
         cores, count = usable_cores(), min(episodes, SIDE_BY_SIDE, self.settings.count)
+        if self.opponent:
+            several = count > 1 and shares_a_process(self.settings, self.trial)
+            return open_backend("serial", self.settings, self.specs, count if several else 1)
         self._backend = self._backend or choose_backend(self.settings, self.trial, cores)
         return open_backend(self._backend, self.settings, self.specs, count, cores)
 
@@ -82,8 +88,7 @@ class Evaluator:
         watch: Callable[[RawStep], None] | None = None,
     ) -> list[Episode]:
         """Episodes `0..count-1`, in order. `on_end` is called as each one ends."""
-        envs = EnvBatch(backend, False, self.max_steps, watch=watch, info_keys=self.settings.info)
-        finished = {}
+        envs, finished = self._batch(backend, self.max_steps, watch), {}
         for transition in play(saved, envs, range(count), seed, greedy):
             for episode in transition.after.episodes:
                 finished[transition.episodes[episode.env]] = episode
@@ -99,7 +104,14 @@ class Evaluator:
         """One environment whose raw observations stay in view, for filming."""
         backend = SerialBackend(self.settings, self.specs, [env])
         whole = self.cap or self.trial.time_limit or self.trial.emulator
-        return EnvBatch(backend, False, self.max_steps if whole else MAX_FILMED_STEPS, watch=watch)
+        return self._batch(backend, self.max_steps if whole else MAX_FILMED_STEPS, watch)
+
+    def _batch(
+        self, backend: Backend, max_steps: int, watch: Callable[[RawStep], None] | None
+    ) -> EnvBatch:
+        if self.opponent:
+            return Match(backend, self.opponent, max_steps, watch, self.settings.info)
+        return EnvBatch(backend, False, max_steps, watch=watch, info_keys=self.settings.info)
 
 
 def check_episodes(count: int, seed: int) -> None:
@@ -129,6 +141,8 @@ def play(
         rngs = [np.random.default_rng([seed, episode, held_out]) for episode in wave]
         lowest = 0 if held_out else SEED_HALF
         seeds: list[int | None] = [lowest + int(rng.integers(SEED_HALF)) for rng in rngs]
+        if isinstance(envs, Match):
+            envs.take_seats(wave, rngs)
         before = envs.reset(seeds + [None] * (envs.count - len(wave)))
         actors = {
             name: Actor(policy, len(before.teams[name].live))
@@ -140,7 +154,7 @@ def play(
                 members = len(actor.policy.team.agents)
                 noise = np.concatenate([actor.policy.draw_noise(rng, members) for rng in rngs])
                 noise = np.pad(noise, ((0, members * (envs.count - len(wave))), (0, 0)))
-                actions[name] = actor.decide(*before.teams[name][:3], None if greedy else noise)
+                actions[name] = actor.decide(*before.teams[name][:4], None if greedy else noise)
                 probabilities[name] = actor.probabilities
             after = envs.step(actions, probabilities)
             yield Transition(wave, before, actors, actions, after)

@@ -13,16 +13,18 @@ import numpy as np
 from pixelpg.config.layers import Layer, expand, flatten, merge, read_file, validate
 from pixelpg.config.settings import EnvSettings
 from pixelpg.datasets.logs import Logs
+from pixelpg.envs.batch import results
 from pixelpg.envs.identity import Game, chosen, declared, identify
 from pixelpg.envs.make import EnvLike
 from pixelpg.errors import InputError, PixelpgError, flag, log
 from pixelpg.evaluation.episodes import Evaluator, check_episodes
 from pixelpg.evaluation.estimate import Estimator
 from pixelpg.evaluation.groups import Runs, find_runs, reference_for
+from pixelpg.evaluation.matches import Against, Opponent
 from pixelpg.evaluation.pictures import Change, changing, perturbations
 from pixelpg.evaluation.reports import Report, supported
 from pixelpg.evaluation.tables import SUFFIXES, write_table
-from pixelpg.maths.statistics import interquartile_mean, interval
+from pixelpg.maths.statistics import interquartile_mean, interval, share_interval
 from pixelpg.progress import progress
 from pixelpg.specs import SOLO
 from pixelpg.storage.archive import Damaged
@@ -33,6 +35,7 @@ from pixelpg.storage.runs import BEST, RunFolder
 from pixelpg.storage.trust import Trust
 
 EPISODES = 20
+RESULTS = {"wins": 1, "draws": 0, "losses": -1}
 _OF_A_CHECKPOINT = "path", "step", "mean", "ci95", "estimates", "recommended", "perturbed"
 Settings = Mapping[str, Any] | PathLike | None  # a dict, or a TOML file
 
@@ -51,6 +54,7 @@ def evaluate(
     config: Settings = None,
     perturb: bool = False,
     out: PathLike | None = None,
+    against: Against = None,
 ) -> Report:
     """Play `episodes` (20) whole episodes and summarise their raw returns.
 
@@ -58,15 +62,16 @@ def evaluate(
     `dataset` estimates the score from logged episodes instead, with no environment.
     `config` changes the game's settings, and `perturb` also scores changed pictures.
     Several runs, or a folder of them, give a report for each in `runs`, and the rest in `failed`.
+    `against` takes the other seats: "random", which rivals get by default, a run, or a function.
     `out` is a .csv, .md or .tex to write, with a row for each policy.
     """
     count, changes = EPISODES if episodes is None else episodes, _game_settings(config)
     check_episodes(count, seed)
     env = changes.pop("id", env)
-    if dataset is not None and (env is not None or max_steps is not None or perturb):
+    if dataset is not None and (env is not None or max_steps is not None or perturb or against):
         raise InputError(
-            f"{flag('dataset')} plays nothing, so it takes no {flag('env')}, {flag('max_steps')} "
-            f"or {flag('perturb')}."
+            f"{flag('dataset')} plays nothing, so it takes no {flag('env')}, {flag('max_steps')}, "
+            f"{flag('against')} or {flag('perturb')}."
         )
     table = checked_file(out, SUFFIXES) if out is not None else None
 
@@ -77,9 +82,9 @@ def evaluate(
             return _estimate(
                 path, saved, policies, changes, dataset, episodes, greedy, all_checkpoints
             )
-        evaluator = Evaluator(
-            saved, _changed(Trust(path, trust).env(saved.env, env), changes), max_steps
-        )
+        settings = _changed(Trust(path, trust).env(saved.env, env), changes)
+        opponent = Opponent.of(against, saved.specs, [settings, saved.env], trust)
+        evaluator = Evaluator(saved, settings, max_steps, opponent=opponent)
         if perturb and not saved.specs.pictures:
             raise InputError(f"this policy sees no pictures. Leave {flag('perturb')} out.")
         return [
@@ -133,7 +138,11 @@ def _row(report: Report) -> dict[str, Any]:
     return (
         {"game": report.env, "step": report.step, "episodes": report.protocol["episodes"]}
         | dict(zip(("mean", "low", "high"), (mean, *(ci95 or (None, None))), strict=True))
-        | {key: report[key] for key in ("median", "iqm", "truncated") if key in report}
+        | {
+            key: report[key]
+            for key in ("median", "iqm", "truncated", "against", *RESULTS)
+            if key in report
+        }
         | report.get("perturbed", {})
         | {"game_id": "-".join(str(part) for part in report.protocol["game"].values())}
     )
@@ -184,7 +193,11 @@ def _score(
             "ci95": [reference.normalize(bound) for bound in report.ci95],
             **reference._asdict(),
         }
-    if saved.specs.multi_agent:
+    if evaluator.opponent:
+        report.update(
+            _tally(results(played), list(saved.specs.agents)), against=evaluator.opponent.name
+        )
+    elif saved.specs.multi_agent:
         report["teams"] = {}
         for team in saved.specs.teams:
             scores = np.array([episode.team_scores[team] for episode in played])
@@ -193,6 +206,16 @@ def _score(
                 "ci95": list(interval(scores, np.mean)),
             }
     return report
+
+
+def _tally(played: np.ndarray, seats: list[str]) -> dict[str, Any]:
+    def counts(some: np.ndarray) -> dict[str, int]:
+        return {name: int((some == result).sum()) for name, result in RESULTS.items()}
+
+    total = counts(played)
+    intervals = {name: share_interval(count, len(played)) for name, count in total.items()}
+    by_seat = {seat: counts(played[index :: len(seats)]) for index, seat in enumerate(seats)}
+    return total | {"shares_ci95": intervals, "seats": by_seat}
 
 
 def _record(env: EnvSettings, game: Game) -> dict[str, Any]:

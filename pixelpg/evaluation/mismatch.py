@@ -1,4 +1,4 @@
-"""Catch demonstrations whose pictures aren't the game's, by playing the policy cloned from them."""
+"""Judge a clone by playing, and catch demonstrations whose pictures aren't the game's."""
 
 import contextlib
 from collections.abc import Callable
@@ -21,15 +21,19 @@ MISTAKES: dict[str, Change] = {
 LATE = "one step late: each row should hold the picture on which its action was chosen"
 STEPS = 4000  # about so many are played for each score
 SEED = 2**41  # not `eval`'s default
+LONGER = 5  # times the longest logged episode, at which a clone that is stuck is cut
+SHORTFALL = 0.2
 PLAINLY = 100  # a squared difference, in standard errors
 
 
-def find_mismatch(
+def try_clone(
     clone: SavedPolicy, evaluator: Evaluator, logs: Logs, logged: float, random: float | None
-) -> tuple[str | None, float | None]:
-    """What is wrong with the logs' pictures, if that can be told, and the clone's score if it is
-    plainly nearer to that of `random` play than to the `logged` one."""
-    count = int(np.clip(STEPS // logs.lengths.mean(), 3, SIDE_BY_SIDE))
+) -> tuple[str | None, np.ndarray]:
+    """What is wrong with the logs' pictures, if that can be told, and the clone's scores."""
+    count = int(np.clip(STEPS // logs.lengths.mean(), 3, 2 * SIDE_BY_SIDE))
+    # Logs that were cut show no more of the game than that.
+    longest = logs.lengths.max() if logs.truncated.any() else LONGER * logs.lengths.max()
+    longest = min(longest, evaluator.max_steps)
     with contextlib.closing(evaluator.open(SIDE_BY_SIDE)) as envs:
 
         def play(count: int, steps: int, watch: Callable[[RawStep], None] | None) -> np.ndarray:
@@ -39,18 +43,28 @@ def find_mismatch(
 
         seen: list[list[np.ndarray]] = []  # by turns, the frames of resets and of first steps
         play(SIDE_BY_SIDE, 1, lambda raw: seen.append(list(raw.frames[raw.present])))
-        mistake = _by_first_frames(logs, [*chain(*seen[::2])], [*chain(*seen[1::2])])
-        if mistake or not logs.rewarded or random is None or logged <= random:
-            return mistake, None
-        scores, halfway = play(count, logs.lengths.max(), None), (logged + random) / 2
-        if scores.mean() + 2 * scores.std() / count**0.5 >= halfway:
-            return None, None
+        if mistake := _by_first_frames(logs, [*chain(*seen[::2])], [*chain(*seen[1::2])]):
+            return mistake, np.zeros(0)
+        scores = play(count, longest, None)
+        if not logs.rewarded or random is None or logged <= random:
+            return None, scores
         # Where the wrong pictures are ones that the game shows too, only the score can tell.
-        cures = []
-        for name, change in MISTAKES.items() if clone.specs.pictures else ():
-            cured = play(count, logs.lengths.max(), changing(change))
-            cures += [name] * bool(cured.mean() - 2 * cured.std() / count**0.5 > halfway)
-        return ", or ".join(cures) or None, scores.mean()
+        halfway, cures = (logged + random) / 2, []
+        if clone.specs.pictures and scores.mean() + 2 * _error(scores) < halfway:
+            for name, change in MISTAKES.items():
+                cured = play(count, logs.lengths.max(), changing(change))
+                cures += [name] * bool(cured.mean() - 2 * _error(cured) > halfway)
+        return ", or ".join(cures) or None, scores
+
+
+def falls_short(scores: np.ndarray, logged: float, random: float | None) -> bool:
+    """Whether a clone lacks a good part of what the logs gain over random play."""
+    gain = abs(logged - (random or 0))
+    return bool(logged - scores.mean() > max(SHORTFALL * gain, _error(scores)))
+
+
+def _error(scores: np.ndarray) -> float:
+    return float(scores.std() / len(scores) ** 0.5)
 
 
 def _by_first_frames(logs: Logs, first: list, second: list) -> str | None:

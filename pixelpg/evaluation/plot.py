@@ -33,7 +33,7 @@ from pixelpg.storage.files import PathLike, checked_file, write_atomically
 from pixelpg.storage.provenance import versions
 from pixelpg.storage.runs import RunFolder, read_baseline
 
-SCORE = "score"
+SCORE, AGAINST_BEST = "score", "against_best"
 POINTS = 200
 LABEL_WIDTH = 40  # in letters
 WINDOW = 0.025  # of a run's length, on either side of each point
@@ -108,21 +108,23 @@ def plot(
     return ShownPath(out).expanduser()
 
 
+def _logged(history: History, name: str) -> History | None:
+    """The run with this metric's values in place of its returns, if it logged any."""
+    lines = RunFolder(history.path).read_metrics()
+    rows = [(line["step"], line["seconds"], line.get(name), 1) for line in lines]
+    numbers = [row for row in rows if all(isinstance(value, int | float) for value in row)]
+    if not numbers:
+        return None
+    steps, seconds, values, ones = np.array(numbers, float).T
+    return dataclasses.replace(history, steps=steps, seconds=seconds, returns=values, episodes=ones)
+
+
 def _of_metric(histories: list[History], name: str) -> list[History]:
-    """The runs that logged this metric, with its values in place of their returns."""
-    found = []
-    known: set[str] = set()
-    for history in histories:
-        lines = RunFolder(history.path).read_metrics()
-        known.update(*lines)
-        rows = [(line["step"], line["seconds"], line.get(name), 1) for line in lines]
-        numbers = [row for row in rows if all(isinstance(value, int | float) for value in row)]
-        if numbers:
-            columns = zip(
-                ("steps", "seconds", "returns", "episodes"), np.array(numbers, float).T, strict=True
-            )
-            found.append(dataclasses.replace(history, **dict(columns)))
+    found = [run for history in histories if (run := _logged(history, name))]
     if not found:
+        known = {
+            key for x in histories for line in RunFolder(x.path).read_metrics() for key in line
+        }
         raise InputError(
             f"no run has logged {name!r}.{suggest(name, known)} "
             f"{flag('y')} takes one of {', '.join(sorted(known)) or SCORE}."
@@ -141,6 +143,12 @@ def _panel(axes: Axes, histories: list[History], x: str, y: str, styles: dict[st
         count = len(group.runs)
         label = f"{group.label} ({f'{count} runs' if count > 1 else group.runs[0].name})"
         labels.append(textwrap.fill(group.label if group.runs[0].label else label, LABEL_WIDTH))
+        if y == SCORE and (
+            rivals := [*filter(None, (_logged(r, AGAINST_BEST) for r in group.runs))]
+        ):
+            lines.append(_curve(axes, rivals, x, COLOURS[style % len(COLOURS)]))
+            lines[-1].set(linewidth=1, alpha=0.5)
+            labels.append("against its best earlier self")
     baselines = [read_baseline(RunFolder(history.path)) for history in histories]
     if y == SCORE and (scores := [baseline.score for baseline in baselines if baseline]):
         lines.append(axes.axhline(fmean(scores), color="#475569", linestyle=":", linewidth=1))

@@ -75,6 +75,7 @@ def _describe_episodes(report: Report) -> str:
         rows.append(["human-normalised", *_figure(scaled["value"], scaled["ci95"])])
     teams = report.get("teams", {}).items()
     rows[:0] = [[f"team {team}", *_figure(each["mean"], each["ci95"])] for team, each in teams]
+    rows[:0] = _results(report) if "against" in report else []
     if "shaped" in report:
         rows.append(["shaped score", number(report["shaped"])])
     rows += [[f"info/{name}", number(mean)] for name, mean in report.get("info", {}).items()]
@@ -82,10 +83,27 @@ def _describe_episodes(report: Report) -> str:
     play = "greedy" if report["greedy"] else "sampled"
     cut = f", {report['truncated']} cut short by a time limit" if report["truncated"] else ""
     count = _count(len(report["returns"]), "episode")
+    play = f"against {printable(report['against'])}, {play}" if "against" in report else play
     text = f"{count} of {printable(report['env'])}, {play} actions{cut}\n{_table(rows)}"
     if len(report["returns"]) > 1 and len(set(report["returns"])) == 1:
         text += "\nAll scored the same, so the intervals say nothing about rarer outcomes."
     return text
+
+
+def _results(report: Report) -> list[list[str]]:
+    total = len(report["returns"])
+    shares = [
+        [
+            name,
+            f"{report[name]:,} ({report[name] / total:.0%})",
+            f"95% interval {low:.0%} to {high:.0%}",
+        ]
+        for name, (low, high) in report["shares_ci95"].items()
+    ]
+    seats = report["seats"].items()
+    return shares + [
+        [f"as {seat}", "", ", ".join(f"{k} {n}" for k, n in x.items())] for seat, x in seats
+    ]
 
 
 def _describe_estimates(report: Report) -> str:

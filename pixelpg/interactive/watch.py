@@ -9,6 +9,7 @@ from pathlib import Path
 from pixelpg.envs.make import EnvLike
 from pixelpg.errors import InputError, command_line
 from pixelpg.evaluation.episodes import Evaluator, check_episodes
+from pixelpg.evaluation.matches import Against, Opponent
 from pixelpg.interactive.window import Closed, Window
 from pixelpg.recording.overlays import parse_overlays
 from pixelpg.recording.record import Clip
@@ -31,6 +32,7 @@ def watch(
     max_steps: int | None = None,
     overlay: str | Iterable[str] | None = None,
     trust: bool = False,
+    against: Against = None,
 ) -> list[float]:
     """Show the episodes that `evaluate` plays, until the window is closed. Returns their scores."""
     check_episodes(1 if episodes is None else episodes, seed)
@@ -39,7 +41,8 @@ def watch(
     film = command_line(["pixelpg", "record", str(run), "--out", "play.gif"])
     window = Window(f"pixelpg watch {run}", f"Make a film instead: {film}")
     with contextlib.closing(window), contextlib.suppress(Closed):
-        evaluator = Evaluator(newest.saved, settings, max_steps)
+        opponent = Opponent.of(against, newest.saved.specs, [settings, newest.saved.env], trust)
+        evaluator = Evaluator(newest.saved, settings, max_steps, opponent=opponent)
         with contextlib.closing(Clip(newest.saved, evaluator, overlays)) as clip:
             for episode in itertools.islice(itertools.count(), episodes):
                 last, released = f"    last score {scores[-1]:.4g}" if scores else "", 0

@@ -19,6 +19,7 @@ from pixelpg.nets.views import draw_tints
 from pixelpg.specs import Picture, Team
 
 UNALTERED = 1 / 8  # of the pictures of a batch that is shifted or tinted
+TURNS_PADDED_TO = 2
 PAD_TO = 32  # few distinct shapes, so that kernels and graphs are reused
 
 
@@ -118,6 +119,32 @@ class Rollout(NamedTuple):
         return tree_map(lambda x: x.flatten(0, 1).unsqueeze(0), batch)
 
 
+def own_turns(rollouts: dict[str, Rollout], runtime: Runtime) -> dict[str, Rollout]:
+    """Leave out the rows in which a seat waits, so that its next row is its next decision. Each
+    decision gets what the seat earns until then. A last one whose outcome is still to come has no
+    weight, and stays for its value."""
+    by_env = [x.live.unflatten(1, (runtime.env_count, -1)) for x in rollouts.values()]
+    nobody = ~torch.cat(by_env, 2).any(2)  # such rows end an episode that was cut short
+    own = {}
+    for (name, rollout), seats in zip(rollouts.items(), by_env, strict=True):
+        kept = (seats | nobody[..., None]).flatten(1)
+        reward, terminated = rollout.reward.clone(), rollout.terminated.clone()
+        reward[-1], terminated[-1] = 0, False
+        for t in reversed(range(len(kept) - 1)):
+            waits = ~kept[t + 1] & ~terminated[t]
+            reward[t] += reward[t + 1] * waits
+            terminated[t] |= terminated[t + 1] & waits
+        # All workers must take as many gradient steps, and a GPU wants few shapes.
+        most = max(runtime.ranks.gather(int(kept.sum(0).max())))
+        order = (~kept).byte().argsort(dim=0, stable=True)[: most + 1 + -most % TURNS_PADDED_TO]
+        at = order, torch.arange(kept.shape[1], device=kept.device)
+        turns = rollout._replace(reward=reward, terminated=terminated)
+        turns, kept = tree_map(lambda x: x[at], (turns, kept))  # noqa: B023
+        goes_on = (kept & ~turns.inputs.first).roll(-1, 0)
+        own[name] = turns._replace(live=turns.live & (turns.terminated | goes_on))
+    return own
+
+
 def blank_rollout(
     policy: Policy,
     length: int,
@@ -203,7 +230,8 @@ class RolloutWriter:
         acted, carry, packed = self._act(inputs, noise[None, self._columns])
         copy_into(place, acted)
         if carry.numel() and t + 1 < len(rollout.live):
-            rollout.inputs.carry[t + 1] = carry
+            # A seat that waits for its turn remembers nothing new.
+            rollout.inputs.carry[t + 1] = carry.where(rollout.live[t, :, None], inputs.carry[0])
         on_host: np.ndarray = packed.cpu().numpy()  # the step's one wait for the device
         probabilities = on_host[:, self._width :].reshape(len(on_host), *self._mask_shape)
         return on_host[:, : self._width], probabilities

@@ -14,7 +14,7 @@ from pixelpg.backend.trees import copy_into
 from pixelpg.config.settings import LearnerSettings, Section
 from pixelpg.errors import InputError, RunError
 from pixelpg.learning.buffers import Rollout
-from pixelpg.learning.curiosity import Curiosity
+from pixelpg.learning.exploration import Exploration
 from pixelpg.learning.optimiser import Optimiser, value_at
 from pixelpg.maths.returns import moment_sums
 from pixelpg.nets.normalizers import InputNormalizer
@@ -24,7 +24,7 @@ from pixelpg.specs import State
 Metrics = Mapping[str, Tensor | float]
 FIRST_PICTURES = 256  # seed the pixel statistics
 PICTURE_STRIDE = 16  # after that, one picture in so many keeps them up to date
-CURIOSITY = "pixelpg.curiosity"  # its key beside those of the learner's own state
+EXPLORATION = "pixelpg.exploration"  # its key beside those of the learner's own state
 AVERAGE_SHARE = 0.1  # of the steps so far, at most: early on, an average would lag
 
 
@@ -84,8 +84,10 @@ class TeamLearner:
             self.learner = learner(policy, settings, runtime)
             if not isinstance(getattr(self.learner, "optimiser", None), Optimiser):
                 raise InputError(f"{learner.__name__} should set self.optimiser to an Optimiser.")
-        self._curiosity_weight = settings.learn.curiosity
-        self._curiosity = Curiosity(policy.team, runtime.device) if self._curiosity_weight else None
+        self._curiosity = settings.learn.curiosity
+        self.exploration = Exploration(policy, runtime) if learner and self._curiosity else None
+        if self.learner and self.exploration:
+            self.learner.optimiser.extra_losses.append(self.exploration.rehearse)
         self._average = settings.learn.average if self.learner else 0
         self.ema_policy = copy.deepcopy(policy) if self._average else policy
         self._normalizers = {
@@ -100,10 +102,8 @@ class TeamLearner:
             return {}
         if self._clip_rewards:
             rollout = rollout._replace(reward=rollout.reward.sign())
-        if self._curiosity:
-            reward = rollout.reward / self._curiosity.reward_unit(rollout, self._runtime.ranks)
-            if weight := value_at(self._curiosity_weight, progress):
-                reward = reward + weight * self._curiosity.novelty(rollout)
+        if self.exploration:
+            reward = self.exploration.reward(rollout, value_at(self._curiosity, progress))
             rollout = rollout._replace(reward=reward)
         # The statistics change after an update, so that the learner sees what the actor saw. The
         # first rollout is the exception: its actions were all but random whatever the input.
@@ -139,16 +139,16 @@ class TeamLearner:
 
     def local_state_dict(self) -> State:
         state = self.learner.state_dict() if self.learner else {}
-        return state | ({CURIOSITY: self._curiosity.state_dict()} if self._curiosity else {})
+        return state | ({EXPLORATION: self.exploration.state_dict()} if self.exploration else {})
 
     def load_state_dict(self, shared: State, local: State) -> None:
         if self.learner and shared:
             copy_into(self.learner.optimiser.state, tuple(shared["optimiser"]))
             if "weights" in shared:
                 self.policy.load_state_dict(shared["weights"])
-        if self._curiosity and CURIOSITY in local:
-            self._curiosity.load_state_dict(local[CURIOSITY])
-        own = {key: value for key, value in local.items() if key != CURIOSITY}
+        if self.exploration and EXPLORATION in local:
+            self.exploration.load_state_dict(local[EXPLORATION])
+        own = {key: value for key, value in local.items() if key != EXPLORATION}
         if self.learner and own:
             self.learner.load_state_dict(own)
 

@@ -77,3 +77,8 @@ def _bootstrap(
         rng=np.random.default_rng(0),
     ).confidence_interval
     return float(low), float(high)
+
+
+def share_interval(count: int, total: int) -> list[float]:
+    """Wilson's 95% interval, which holds near 0 and 1 too."""
+    return list(map(float, stats.binomtest(count, total).proportion_ci(method="wilson")))

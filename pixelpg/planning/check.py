@@ -113,6 +113,9 @@ def _play_as_training_would(plan: Plan) -> tuple[dict[int, NamedInputs], bool]:
 
 def _describe(plan: Plan) -> Iterator[tuple[str, str]]:
     yield "environment", str(plan.config.env.id)
+    if plan.specs.multi_agent:
+        how = "take turns" if plan.specs.turns else "move at once"
+        yield "players", f"they {how}" + ", and are rivals" * plan.specs.rivals
     for name, team in plan.specs.teams.items():
         if plan.specs.multi_agent:
             yield "team", f"{name}: {', '.join(team.agents)}"

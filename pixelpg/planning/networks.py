@@ -43,6 +43,8 @@ def _new_policies(plan: Plan) -> dict[str, Policy]:
             key = np.random.default_rng([config.seed, zlib.crc32(name.encode())]).integers(2**62)
             torch.default_generator.manual_seed(int(key))
             policies[name] = (_loaded if config.team(name).load else _fresh)(plan, name, team)
+        if (locator := policies[name].locator) and plan.player and plan.player.locator:
+            locator.load_state_dict(plan.player.locator.state_dict())
     return policies
 
 
@@ -60,6 +62,14 @@ def _check_learnable(plan: Plan, name: str, policy: Policy) -> None:
         raise InputError(
             f"{algo} needs one Discrete action. {_others(lambda other: not other.discrete_only)}"
         )
+    if (
+        learner.unbroken_columns
+        and plan.specs.turns
+        and any(x.stack > 1 for x in plan.specs.pictures)
+    ):
+        raise InputError(
+            f"{algo} can't stack the pictures of a turn-based game. Set frames.stack=1."
+        )
     if model.core not in learner.cores or (policy.spec.q_values and model.separate_critic):
         setting = "separate_critic" if model.core in learner.cores else f"core={model.core}"
         raise InputError(
@@ -76,8 +86,6 @@ def _network_spec(plan: Plan, name: str) -> NetworkSpec:
 
 def _fresh(plan: Plan, name: str, team: Team) -> Policy:
     settings, policy = plan.config.for_team(name), make_policy(team, _network_spec(plan, name))
-    if policy.locator and plan.player and plan.player.locator:
-        policy.locator.load_state_dict(plan.player.locator.state_dict())
     if settings.model.weights:
         resnets = [module for module in policy.modules() if isinstance(module, ResNet18)]
         if not resnets:

@@ -87,8 +87,9 @@ def _unused_by_run(asked: Config, config: Config, trial: Trial, specs: AgentSpec
     yield env.max_steps > (limit or env.max_steps), "env.max_steps", f"the game ends at {limit}"
     yield not trial.has_lives, "learn.life_loss", 'info has no "lives"'
 
-    yield config.eval.every > config.steps, "eval", "eval.every is more than steps"
-    yield not config.eval.every, "eval.episodes", "eval.every is 0"
+    if not specs.rivals:  # they are always evaluated
+        yield config.eval.every > config.steps, "eval", "eval.every is more than steps"
+        yield not config.eval.every, "eval.episodes", "eval.every is 0"
     yield not config.demos.path, "demos", "there are no demonstrations"
     yield len(specs.agents) == 1, "sharing neighbours learn.central_critic", "there is one agent"
     links = config.neighbours

@@ -25,9 +25,10 @@ from pixelpg.envs.batch import EnvBatch
 from pixelpg.envs.trial import Trial, try_game, try_game_for
 from pixelpg.errors import InputError, command, flag, suggest
 from pixelpg.learning.learner import Learner
+from pixelpg.nets.views import Locator
 from pixelpg.planning.inherit import Starts, undo_late_edits
 from pixelpg.planning.notices import notices
-from pixelpg.planning.player import Player, find_player, watch_play
+from pixelpg.planning.player import Player, find_player, finds_player, watch_play
 from pixelpg.planning.recipe import choose_recipe, may_have_player
 from pixelpg.preprocessing.teams import check_team_names, make_specs
 from pixelpg.specs import AgentSpecs, State
@@ -85,18 +86,19 @@ def make_plan(
     measured = choose_recipe(asked, trial), resumed.baseline if resumed else _baseline(trial)
     recipe, baseline = ranks.broadcast(measured)
     defaults = default_layer(asked, recipe, learner.defaults)
+    if defaults.get("env", {}).get("max_steps") and "max_steps" not in asked.env.model_fields_set:
+        defaults = merge(defaults, {"eval": {"uncut": True}})  # that cap is no part of the task
     config = validate(merge(defaults, asked.given(), _decided(asked, recipe, trial)), tables)
     config = _with_own_settings(config, learner)
     if not resumed:
         specs, notes = ranks.broadcast(make_specs(trial.agents, config))
     _check(config, specs)
     player = None
-    if config.model.centre and not (resumed or (starts and asked.model.centre)):
-        player = Player(None, "the saved policy brings its own view")
-        if not starts:
-            player = ranks.broadcast(
-                _look_for_player(config, trial, specs) if ranks.leads else player
-            )
+    if config.model.centre and not resumed:
+        player = ranks.broadcast(
+            _look_for_player(config, trial, specs, starts) if ranks.leads else None
+        )
+    if player and not (starts and asked.model.centre):
         model = config.model.model_copy(update={"centre": bool(player.locator)})
         config = config.model_copy(update={"model": model})
         if asked.model.centre and not player.locator:
@@ -118,12 +120,20 @@ def open_one(config: Config, trial: Trial, specs: AgentSpecs) -> contextlib.clos
     return contextlib.closing(EnvBatch(backend, True, settings.max_steps, info_keys=settings.info))
 
 
-def _look_for_player(config: Config, trial: Trial, specs: AgentSpecs) -> Player:
+def _look_for_player(config: Config, trial: Trial, specs: AgentSpecs, starts: Starts) -> Player:
     if not may_have_player(trial, specs):
         return Player(None, "the search needs one agent, and a large picture that was seen to move")
+    saved = [team for start in starts.values() for team in start["teams"].values()][:1]
+    own = Player(None, "the saved policy brings its own view")
+    if saved and not saved[0]["design"]["model"].get("centre"):
+        return own
     with open_one(config, trial, specs) as envs:
-        play = watch_play(envs)
-    return find_player(play, specs.pictures[0], config.model.jitter)
+        play, spec = watch_play(envs), specs.pictures[0]
+    if saved and finds_player(saved[0]["weights"], play, spec):
+        return own
+    found = find_player(play, spec, config.model.jitter)
+    # The network needs a locator, and a blank one moves nothing.
+    return found._replace(locator=Locator(spec)) if saved and not found.locator else found
 
 
 def _baseline(trial: Trial) -> Baseline | None:

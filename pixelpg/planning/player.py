@@ -1,5 +1,6 @@
 """Find the player with no labels: it is the thing whose moves random actions explain best."""
 
+import contextlib
 import copy
 import itertools
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from pixelpg.envs.batch import SEED_HALF, EnvBatch, play_at_random
 from pixelpg.learning.optimiser import Adam
 from pixelpg.nets import views
 from pixelpg.progress import progress
-from pixelpg.specs import SOLO, Picture
+from pixelpg.specs import SOLO, Picture, State
 
 PLAYED_STEPS = 3000
 KEPT_ACTIONS = 0.75  # a held action shows in a player that is slow, or that has inertia
@@ -79,6 +80,16 @@ def find_player(play: Play, spec: Picture, jitter: float) -> Player:
         return Player(None, "the player stays near one place")
     ways = itertools.compress(("up and down", "left and right"), locator.follows)
     return Player(locator, f"the view follows the player {', and '.join(ways)}")
+
+
+@torch.no_grad()
+def finds_player(weights: State, play: Play, spec: Picture) -> bool:
+    """Whether a saved policy's locator follows the player of this game too."""
+    locator = views.Locator(spec)
+    with contextlib.suppress(RuntimeError):  # other frames are refused later, by name
+        locator.load_state_dict({key: weights[f"locator.{key}"] for key in locator.state_dict()})
+    places = torch.cat([locator(frames) for frames in play.frames.split(256)])
+    return bool(_judge(places[:, None], play) >= KEPT_SHARE * LEAST_EXPLAINED)
 
 
 class _Search:

@@ -1,7 +1,5 @@
 """Choose the defaults from what can be measured of an environment, never from its name."""
 
-import math
-
 from pixelpg.config.layers import Recipe
 from pixelpg.config.settings import Config
 from pixelpg.envs.trial import RandomPlay, Trial
@@ -34,10 +32,24 @@ def choose_recipe(asked: Config, trial: Trial) -> Recipe:
         _fit_size(recipe, pictures)
     if name == "motion":
         _fit_motion(recipe, trial)
+    if (
+        (name != "pixels" or trial.agents.turns)
+        and trial.played
+        and trial.played.informative < trial.played.steps / RARE
+    ):
+        recipe.additions.append("rare_reward")
+        recipe.reasons.append("random play seldom or never found a reward")
     if any(len(team.actor_inputs) > 1 for team in trial.specs.teams.values()) and pictures:
         recipe.additions.append("several_inputs")
+    if trial.agents.play_each_other(asked):
+        recipe.additions.append("rivals")
+        recipe.reasons.append(
+            "its players are rivals, so it plays itself and is scored by its wins"
+        )
+    if trial.agents.turns:
+        recipe.additions.append("turns")
     if asked.demos.path:
-        recipe.additions.append("demos")
+        recipe.additions += ["demos", "moving_demos"] if name in ("motion", "atari") else ["demos"]
     return recipe
 
 
@@ -60,7 +72,7 @@ def describe_recipe(config: Config, recipe: Recipe, specs: AgentSpecs) -> str:
     if config.env.frame_skip > 1:
         parts.append(f"each action for {config.env.frame_skip} frames")
     if learn.curiosity:
-        parts.append("curiosity")
+        parts.append("exploration")
     parts += [f"gamma {learn.gamma:g}", config.optim.name, f"{config.steps:,} steps"]
     return f"{recipe.name} ({'; '.join(parts)}), because {'; '.join(recipe.reasons)}"
 
@@ -69,7 +81,8 @@ def describe_random_play(played: RandomPlay) -> str:
     if played.score is None:
         return f"unknown, as an episode was still going on after {played.steps:,} steps"
     count = len(played.episodes)
-    return f"{played.score:.4g}, over {count:,} episode{'s' * (count > 1)}"
+    wins = " of the games won" * played.by_wins
+    return f"{played.score:.4g}{wins}, over {count:,} episode{'s' * (count > 1)}"
 
 
 def _kind(trial: Trial) -> tuple[str, str]:
@@ -78,6 +91,8 @@ def _kind(trial: Trial) -> tuple[str, str]:
         return "vector", "there is no picture"
     if trial.emulator:
         return "atari", "an Atari emulator runs the game"
+    if trial.agents.turns:
+        return "pixels", "the players take turns, so each picture is a position"
     if played is None:
         return "motion", "the game can't be tried beforehand, and it may move"
     if (limit := played.length_limit) and limit <= FEW_STEPS:
@@ -104,9 +119,6 @@ def _fit_motion(recipe: Recipe, trial: Trial) -> None:
     if played and played.stacked:
         recipe.measured["frames.stack"] = 1
         recipe.reasons.append("its frames come stacked")
-    if played and played.informative_rewards < math.ceil(played.steps / RARE):
-        recipe.additions.append("rare_reward")
-        recipe.reasons.append("random play seldom or never changed the reward")
     if any(team.actions.dimensions for team in trial.specs.teams.values()):
         recipe.additions.append("continuous")
         recipe.reasons.append("its actions are continuous")

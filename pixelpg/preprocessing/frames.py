@@ -14,6 +14,7 @@ from pixelpg.specs import AgentSpecs, Input, Picture, Vector
 _CHANNELS = 1, 3, 4
 # Any other range was guessed from a few frames, which the game itself may well go beyond.
 USUAL_RANGES = (0, 1), (-1, 1), (0, 255)
+OTHER_SCALE = 4  # times the span that the space declared
 
 
 def prepare(spec: Input, observation: Any) -> np.ndarray:
@@ -139,7 +140,8 @@ class ScaleCheck:
             agent: [
                 spec
                 for spec in team.inputs
-                if isinstance(spec, Picture) and (spec.low, spec.high) in USUAL_RANGES
+                if isinstance(spec, Picture)
+                and (spec.declared or (spec.low, spec.high) in USUAL_RANGES)
             ]
             for agent, team in specs.agents.items()
         }
@@ -175,7 +177,7 @@ class ScaleCheck:
             f"policy learned from {spec.source_dtype} from {spec.low:g} to {spec.high:g}. Scale "
             "it as it was in training."
         )
-        if most - least >= FAINT * span:
+        if most - least >= (OTHER_SCALE if spec.declared else FAINT) * span:
             raise EnvFault(message)
         if not self._noticed:
             log.warning(message)

@@ -158,6 +158,7 @@ def _describe_box(
         size=size,
         grey=frames.grey,
         stack=frames.stack,
+        declared=not frames.range and (low, high) == (box.low.min(), box.high.max()),
     )
 
 

@@ -34,6 +34,13 @@ class Agents:
     neighbours: Any = None
     samples: Sequence[Mapping[str, Any]] = ()  # observations, by agent
     masked: Collection[str] = ()
+    turns: bool = False
+    rivals: bool = False
+    one_view: bool = False  # all see the same, so one network couldn't tell whose side it is on
+
+    def play_each_other(self, config: Config) -> bool:
+        """Against a frozen team, the others' own scores say how they do."""
+        return self.rivals and not any(team.frozen for team in config.teams.values())
 
 
 def make_specs(game: Agents, config: Config) -> tuple[AgentSpecs, list[str]]:
@@ -51,15 +58,20 @@ def make_specs(game: Agents, config: Config) -> tuple[AgentSpecs, list[str]]:
     links = config.neighbours
     kinds = [kind for kind, (setting, _) in NEEDS.items() if getattr(links, setting)]
     central = [name for name in teams if _has_central_critic(config.for_team(name))]
+    roles: dict[str, Any] = {
+        "multi_agent": game.multi_agent,
+        "turns": game.turns,
+        "rivals": game.play_each_other(config),
+    }
     if not (kinds or links.rewards):
-        return AgentSpecs(teams=inform_critics(teams, central), multi_agent=game.multi_agent), notes
+        return AgentSpecs(teams=inform_critics(teams, central), **roles), notes
     graph = checked_graph(links.graph or game.neighbours, game.spaces)
     specs = AgentSpecs(
         teams=inform_critics(link_teams(teams, graph, kinds), central),
-        multi_agent=True,
         neighbours=graph,
         spatial_discount=links.discount,
         share_rewards=links.rewards,
+        **roles,
     )
     return specs, notes
 
@@ -85,10 +97,13 @@ def _group(game: Agents, config: Config) -> dict[str, tuple[str, ...]]:
         if any(likeness(agent) != likeness(agents[0]) for agent in agents):
             raise InputError(f"the agents of teams.{name} have different spaces. Split the team.")
     by_stem: dict[str, list[str]] = {}
+    apart = config.sharing == "none" or (game.rivals and game.one_view)
     for agent in game.spaces:
         if agent not in named:
             stem = re.sub(r"[_\- ]?\d+$", "", agent) or "agents"
-            by_stem.setdefault(stem if config.sharing == "name" else agent, []).append(agent)
+            by_stem.setdefault(agent if apart else stem, []).append(agent)
+    if game.turns and game.rivals and len(by_stem) > 1 and not (apart or config.teams):
+        by_stem = {"players": [*game.spaces]}  # such as black and white
     for stem, members in by_stem.items():
         free = stem not in groups and (stem in members or stem not in game.spaces)
         if free and all(likeness(agent) == likeness(members[0]) for agent in members):

@@ -11,6 +11,7 @@ from pixelpg.envs.backends.choose import shares_a_process
 from pixelpg.envs.make import EnvLike, make_single
 from pixelpg.errors import InputError, flag
 from pixelpg.evaluation.episodes import Evaluator, Transition, check_episodes, play
+from pixelpg.evaluation.matches import Against, Match, Opponent
 from pixelpg.evaluation.reports import ShownPath
 from pixelpg.nets.policy import make_policy
 from pixelpg.progress import progress
@@ -40,12 +41,13 @@ def record(
     grid: bool = False,
     before_after: bool = False,
     trust: bool = False,
+    against: Against = None,
 ) -> Path:
     """Write the episodes that `evaluate` plays with this seed to a `.gif` or `.mp4`.
 
     They follow one another, or with `grid` play at once. `before_after` puts an early
     checkpoint, or an untrained network if none is kept, beside the policy. `overlay` names any of
-    policy, value, saliency and input.
+    policy, value, saliency and input. `against` takes the other seats, as in `evaluate`.
     """
     check_episodes(episodes, seed)
     path, overlays = checked_file(out, (".gif", ".mp4")), parse_overlays(overlay)
@@ -58,8 +60,9 @@ def record(
     saved = load_policy(run, trust)
     cast = _then_and_now(run, saved, trust) if before_after else [(saved, "")]
     cast *= episodes if grid else 1
-    evaluator = Evaluator(saved, Trust(run, trust).env(saved.env, env), max_steps)
-    settings = evaluator.settings
+    settings = Trust(run, trust).env(saved.env, env)
+    opponent = Opponent.of(against, saved.specs, [settings, saved.env], trust)
+    evaluator = Evaluator(saved, settings, max_steps, opponent=opponent)
     if len(cast) > 1 and (
         settings.id.is_instance or not shares_a_process(settings, evaluator.trial)
     ):
@@ -119,6 +122,7 @@ class Clip:
         self._envs = evaluator.watched(env, self._camera.watch)
         self._dashboard = Dashboard(overlays, self._camera.action_names) if overlays else None
         self._saved, self._caption = saved, caption
+        self._seat = ""
         self._cards: np.ndarray | None = None
         self._banner: np.ndarray | None = None
         self._game_height = 0
@@ -129,6 +133,9 @@ class Clip:
     def frames(self, episode: int, seed: int, greedy: bool) -> Iterator[np.ndarray]:
         """The episode that `eval` plays under this number and seed."""
         film, self.steps = self._camera.film, 0
+        if isinstance(self._envs, Match):
+            seats, self._banner = list(self._saved.specs.agents), None
+            self._seat = f"The agent is {seats[episode % len(seats)]}"
         for transition in play(self._saved, self._envs, [episode], seed, greedy):
             self._game_height = self._game_height or (len(film[0]) if film else 0)
             self._draw_cards(transition)
@@ -147,8 +154,11 @@ class Clip:
         if self._dashboard is None:
             return
         specs, rows = self._saved.specs, transition.before.teams
-        team = next(name for name in specs.teams if rows[name].live.any())
-        member = int(rows[team].live.argmax())
+        live = np.concatenate([rows[name].live for name in specs.teams])
+        seat = self._envs.seats[0] if isinstance(self._envs, Match) else int(live.argmax())
+        if not live[seat] and self._cards is not None:  # the opponent's turn
+            return
+        team, member = specs.seats[seat]
         agent = specs.teams[team].agents[member] if specs.multi_agent else ""
         self._cards = self._dashboard.draw(
             transition.actors[team], member, self._game_height, agent
@@ -159,11 +169,11 @@ class Clip:
             height = max(len(frame), len(self._cards))
             parts = [_pad(frame, height, 0), _pad(self._cards, height, drawing.GAP)]
             frame = np.concatenate(parts, axis=1)
-        if not self._caption:
+        if not (caption := ". ".join(filter(None, [self._caption, self._seat]))):
             return frame
         if self._banner is None:
             canvas = drawing.Canvas(frame.shape[1], CAPTION_HEIGHT)
-            canvas.text(14, CAPTION_HEIGHT / 2, self._caption, drawing.TEXT, 18)
+            canvas.text(14, CAPTION_HEIGHT / 2, caption, drawing.TEXT, 18)
             self._banner = canvas.picture()
         return np.concatenate([self._banner, frame])
 

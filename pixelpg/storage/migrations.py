@@ -13,7 +13,7 @@ VERSIONS = {"config": CONFIG_VERSION, "policy": 4, "checkpoint": 4, "dataset": 1
 # The settings that each config format added, with the values that give the behaviour before it.
 ADDED_SETTINGS: dict[int, Layer] = {
     2: {"model": {"differences": False, "start_at_zero": False}, "learn": {"curiosity": 0.0}},
-    3: {"model": {"steady": False, "centre": False}},
+    3: {"model": {"steady": False, "centre": False}, "demos": {"displace": False}},
 }
 MOVED_GAMES = {
     "pixelpg.envs.slingshot.env:SlingshotEnv": "pixelpg/Slingshot-v0",
@@ -50,11 +50,12 @@ def upgrade_policy(policy: State) -> State:
 
 
 def upgrade_checkpoint(checkpoint: State, config: Config) -> State:
-    checkpoint["board"].setdefault("numbers", [])
+    checkpoint["board"] = {"numbers": [], "wins": None} | checkpoint["board"]
     for worker in checkpoint["workers"]:
         worker["collector"].setdefault("calls", [])
         for own in worker["teams"].values():
-            own.get("pixelpg.curiosity", {}).setdefault("best_reward", 1.0)
+            if own.pop("pixelpg.curiosity", None):  # it took rewards as they came
+                own["pixelpg.exploration"] = {"unit": 1.0}
     keeper = checkpoint["keeper"]
     keeper.setdefault("most_progress", 1.0)
     if "settled" not in keeper:  # before format 3, only the policy shows which settings made it

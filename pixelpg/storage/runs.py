@@ -222,12 +222,10 @@ def set_aside_newer(folder: RunFolder, step: int, log_size: int) -> None:
     log.warning(f"the run had gone past its checkpoint of step {step:,}; {what} kept in {aside}.")
 
 
-def best_score(folder: RunFolder, at_checkpoint: float | None) -> float | None:
-    """The score of best.safetensors, which may be newer than the checkpoint."""
-    if not (best := _facts(folder, BEST)):
-        return None
-    score = upgrade_best(best, folder.read_metrics())["eval_score"]
-    return at_checkpoint if score is None else score
+def read_best(folder: RunFolder) -> dict[str, Any]:
+    """The tree of best.safetensors, which is empty if there is none."""
+    best = _facts(folder, BEST)
+    return best and upgrade_best(best, folder.read_metrics())
 
 
 def _facts(folder: RunFolder, name: str) -> dict[str, Any]:

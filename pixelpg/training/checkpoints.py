@@ -3,7 +3,6 @@
 import contextlib
 import time
 import tomllib
-from statistics import fmean
 from typing import Any
 
 from pixelpg.algorithms import DEFAULT_ALGO
@@ -11,33 +10,26 @@ from pixelpg.backend.ranks import Ranks
 from pixelpg.config.code_refs import CodeRef, shareable
 from pixelpg.config.layers import Layer, merge, nested, to_toml, validate
 from pixelpg.config.settings import Config
-from pixelpg.envs.backends.serial import Backend
-from pixelpg.envs.batch import Episode
 from pixelpg.errors import InputError, command_line, flag, log
-from pixelpg.evaluation.episodes import Evaluator
 from pixelpg.planning.inherit import fixed_by_checkpoint, inherit
 from pixelpg.planning.plan import Plan, Resumed, make_plan
-from pixelpg.specs import State
+from pixelpg.specs import AgentSpecs, State
 from pixelpg.storage.archive import load_archive
 from pixelpg.storage.files import PathLike
 from pixelpg.storage.metrics import MetricsWriter
 from pixelpg.storage.migrations import upgrade_checkpoint
-from pixelpg.storage.policies import SavedPolicy
 from pixelpg.storage.runs import (
-    BEST,
     CONFIG,
     POLICY,
     Baseline,
     RunFolder,
-    best_score,
     read_baseline,
     set_aside_newer,
 )
 from pixelpg.training.job import Job
+from pixelpg.training.judge import Judge
 from pixelpg.training.trainer import EpisodeStats, Trainer
 
-# Not `eval`'s default: the best of many tries would flatter itself on the same levels.
-EVALUATION_SEED = 2**40
 CHECKPOINT_SECONDS = 600  # a slow environment would otherwise have hours at risk
 
 
@@ -55,14 +47,13 @@ class RunWriter:
         self._folder, self._trainer = folder, trainer
         self._config, self._ranks = trainer.plan.config, trainer.runtime.ranks
         kept: State = state["keeper"] if state else {"seconds": 0.0, "log_size": 0, "best": None}
-        self._started, self._best = started - kept["seconds"], kept["best"]
+        self._started = started - kept["seconds"]
         self._before = self._step = trainer.stats.step
         self.saved_step, self._saved_at = self._step if state else -1, time.monotonic()
-        self._own_envs: Backend | None = None  # for evaluations
         self._logs: MetricsWriter | None = None
         if self._ranks.leads:
+            self._judge = Judge(folder, trainer, kept["best"])
             if state:
-                self._best = best_score(folder, self._best)
                 set_aside_newer(folder, self._step, kept["log_size"])
             folder.write_config(self._config)
             if state:  # a kill may have come between the checkpoint and the policy
@@ -76,9 +67,13 @@ class RunWriter:
 
     def after_update(self, line: dict[str, Any]) -> None:
         self._before, self._step = self._step, line["step"]
+        rivals, stats = self._trainer.specs.rivals, self._trainer.stats
+        # Rivals have no other score, so they are judged at the start and at the end too.
+        ends = rivals and (stats.score is None or self._trainer.finished)
+        if ends or self._passed(self._config.eval.every):
+            line |= self._judge.evaluate() if self._logs else {}
+            stats.wins = self._ranks.broadcast(line["score"]) if rivals else None
         if self._logs:
-            if self._passed(self._config.eval.every):
-                line["eval_score"] = self._evaluate()
             line["seconds"] = round(self.seconds, 3)
             self._logs.write(line)
 
@@ -92,7 +87,8 @@ class RunWriter:
             return
         state = self._trainer.state_dict()
         if self._logs:
-            kept = {"seconds": self.seconds, "log_size": self._logs.sync(), "best": self._best}
+            kept: State = {"seconds": self.seconds, "log_size": self._logs.sync()}
+            kept["best"] = self._judge.best_score
             save_run(self._folder, self._trainer, state, kept)
         self._ranks.broadcast(None)  # the others wait for the disk here, where they are patient
         self.saved_step, self._saved_at = self._step, time.monotonic()
@@ -100,43 +96,10 @@ class RunWriter:
     def close(self) -> None:
         if self._logs:
             self._logs.close()
-        if self._own_envs:
-            self._own_envs.close()
+            self._judge.close()
 
     def _passed(self, every: int) -> bool:
         return every > 0 and self._step // every > self._before // every
-
-    def _evaluate(self) -> float:
-        """On environments and random streams of its own, so that training goes on unchanged."""
-        plan, saved = self._trainer.plan, self._trainer.saved_policy()
-        episodes = self._play(saved)
-        # Against a frozen opponent, the mean over everyone might stay at zero for good.
-        teams = self._trainer.team_learners
-        sizes = {n: len(plan.specs.teams[n].agents) for n in teams if teams[n].learner}
-        score = fmean(
-            fmean(map(episode.team_scores.__getitem__, sizes), [*sizes.values()])
-            for episode in episodes
-        )
-        if self._best is None or score > self._best:
-            self._best = score
-            saved.save(self._folder.inside(BEST), eval_score=score)
-        return score
-
-    def _play(self, saved: SavedPolicy) -> list[Episode]:
-        """On copies that stay open until the run ends, since closing one may break the others.
-        With `env.count=1` there may be no second copy, so the one that trains is borrowed."""
-        plan, collector, count = (
-            self._trainer.plan,
-            self._trainer.collector,
-            self._config.eval.episodes,
-        )
-        name = "serial" if plan.backend == "ale" else plan.backend
-        evaluator = Evaluator(saved, self._config.env, trial=plan.trial, backend=name)
-        if collector.count == 1 and collector.batches[0].backend.independent:
-            with collector.lending() as backend:
-                return evaluator.episodes(saved, backend, count, EVALUATION_SEED, greedy=False)
-        self._own_envs = self._own_envs or evaluator.open(count)
-        return evaluator.episodes(saved, self._own_envs, count, EVALUATION_SEED, greedy=False)
 
 
 def reopen(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Plan, State | None]:
@@ -161,11 +124,17 @@ def reopen(job: Job, ranks: Ranks, stack: contextlib.ExitStack) -> tuple[Plan, S
             f"the run is already at step {checkpoint['step']:,}. {flag('steps')} is the total, so "
             "give more."
         )
-    stats = EpisodeStats(False, env)
+    stats = EpisodeStats(AgentSpecs.model_validate(checkpoint["layout"]), env)
     stats.load_state_dict(checkpoint["board"])
     if "steps" in job.settings and stats.reached(saved.stop_at):
         settings["stop_at"] = None  # it got there, and the user asks for more
     collector, other_game = checkpoint["workers"][0]["collector"], env.id.name != saved.env.id.name
+    going_on = settings["steps"] > checkpoint["step"] and not stats.reached(settings["stop_at"])
+    if collector["calls"] and going_on and not (job.hook or other_game) and job.trust.vouched_for:
+        raise InputError(
+            "this run's hook changed the game as it trained, and would stop doing so. Give it "
+            f"again with {flag('on_update')}, or give one that does nothing."
+        )
     if other_game or not job.trust.vouched_for:
         collector["calls"] = [(age, "") for age, _ in collector["calls"][-1:]]
     if ranks.leads and not all(call for _, call in collector["calls"]):

@@ -18,7 +18,8 @@ from pixelpg.envs.backends.choose import open_backend
 from pixelpg.envs.backends.serial import Backend
 from pixelpg.envs.batch import SEED_HALF, Calls, EnvBatch, Episode, TimeStep
 from pixelpg.errors import InputError, RunError, log
-from pixelpg.learning.buffers import Rollout, RolloutWriter, blank_rollout
+from pixelpg.learning.buffers import Rollout, RolloutWriter, blank_rollout, own_turns
+from pixelpg.learning.exploration import Exploration
 from pixelpg.nets.policy import Policy
 from pixelpg.planning.plan import Plan
 from pixelpg.specs import State
@@ -55,6 +56,7 @@ class Collector:
         self.count = sum(batch.count for batch in batches)
         self.seconds = {"environment": 0.0, "acting": 0.0}
         self.rollouts: dict[str, Rollout] = {}
+        self.explorers: dict[str, Exploration | None] = {}
         self._writers: list[dict[str, RolloutWriter]] = [{} for _ in batches]
         self._allocate(steps + 1 if steps else FIRST_EPISODE_ROWS)
         self._started = False
@@ -84,8 +86,9 @@ class Collector:
             for rollout in self.rollouts.values():
                 rollout.live[length:] = False
             length = min(self._length, 2 ** math.ceil(math.log2(length)))
+        by_team = {name: tree_map(lambda x: x[:length], r) for name, r in self.rollouts.items()}
         return (
-            {name: tree_map(lambda x: x[:length], r) for name, r in self.rollouts.items()},
+            own_turns(by_team, self._runtime) if self.batches[0].specs.turns else by_team,
             [episode for timestep in timesteps for episode in timestep.episodes],
             sum(timestep.steps for timestep in timesteps),
         )
@@ -200,13 +203,12 @@ class Collector:
             writer.write(t, timestep.teams[name])
 
     def _draw_noise(self, rows: int) -> dict[str, Tensor]:
-        rng = self._runtime.streams["acting"]
-        return {
-            name: self._runtime.upload(
-                policy.draw_noise(rng, rows, self.rollouts[name].live.shape[1])
-            )
-            for name, policy in self._policies.items()
-        }
+        rng, drawn = self._runtime.streams["acting"], {}
+        for name, policy in self._policies.items():
+            noise = policy.draw_noise(rng, rows, self.rollouts[name].live.shape[1])
+            explorer = self.explorers.get(name)
+            drawn[name] = self._runtime.upload(explorer.hold(noise) if explorer else noise)
+        return drawn
 
     def _allocate(self, length: int) -> None:
         device, self._length = self._runtime.device, length

@@ -114,6 +114,21 @@ def diagnose(
     )
 
 
+def diagnose_rivals(last: Line, baseline: Baseline | None, games: int) -> Diagnosis:
+    """From the last evaluation, of so many games against each opponent."""
+    verdict = f"It wins {last['score']:.0%} of {games:,} games against random play"
+    if baseline:
+        verdict += f", where a random player wins {baseline.score:.0%}"
+        error = 0.5 * math.sqrt(1 / games + 1 / baseline.episodes)
+        if last["score"] - baseline.score < min(SIGNIFICANT * error, (1 - baseline.score) / 2):
+            return Diagnosis(f"{verdict}. That isn't clearly more.", TOO_SHORT)
+    step = last.get("best_step", 0)
+    trend = "was still improving" if step > 0.75 * last["step"] else "had levelled off"
+    return Diagnosis(
+        f"{verdict}. It last outplayed its best earlier self at step {step:,}, so it {trend}.", None
+    )
+
+
 def conclude(trainer: Trainer, folder: RunFolder, hook_name: str) -> str:
     """How the run did against random play, and what to try if it didn't learn."""
     stats, config = trainer.stats, trainer.plan.config
@@ -121,19 +136,17 @@ def conclude(trainer: Trainer, folder: RunFolder, hook_name: str) -> str:
         return (
             f"The hook ended the run at step {stats.step:,} of {config.steps:,}, by returning True."
         )
-    # Rival teams' mean score says nothing, and a run that only imitated hasn't played.
-    if len(trainer.policies) > 1 or not stats.step:
+    lines, baseline, teams = folder.read_metrics(), trainer.plan.baseline, trainer.specs.teams
+    if trainer.specs.rivals and stats.step:
+        verdict, cause = diagnose_rivals(lines[-1], baseline, config.eval.episodes)
+    elif len(teams) == 1 and stats.step:
+        scores, (team,) = [recent[0] for recent in stats.recent], teams.values()
+        blank = _saw_nothing(trainer)
+        verdict, cause = diagnose(lines, scores, baseline, blank, team.actions.dimensions)
+        if cause is None and _only_avoids_costs(trainer, scores):
+            verdict, cause = "No goal was reached: holding one action scores as much.", NO_GOAL
+    else:  # the mean score of several teams says little, and a clone hasn't trained
         return ""
-    scores, (team,) = [recent[0] for recent in stats.recent], trainer.specs.teams.values()
-    verdict, cause = diagnose(
-        folder.read_metrics(),
-        scores,
-        trainer.plan.baseline,
-        _saw_nothing(trainer),
-        team.actions.dimensions,
-    )
-    if cause is None and _only_avoids_costs(trainer, scores):
-        verdict, cause = "No goal was reached: holding one action scores as much.", NO_GOAL
     if cause:
         verdict += (
             f"\nThe likely cause: {cause.text}.\nTry: {_command(cause, trainer, folder, hook_name)}"
@@ -228,7 +241,7 @@ def _saw_nothing(trainer: Trainer) -> bool:
 
 def _command(cause: Cause, trainer: Trainer, folder: RunFolder, hook_name: str) -> str:
     """One that runs, and that changes something."""
-    config, (team,) = trainer.plan.config, trainer.specs.teams
+    config, (team, *_) = trainer.plan.config, trainer.specs.teams
     settings = {entry.key: entry for entry in (*entries(config), *entries(config.for_team(team)))}
     changes = {}
     for key, change in cause.changes.items():

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from pixelpg.datasets.logs import Logs
 from pixelpg.envs.identity import identify
 from pixelpg.errors import InputError, RunError, log
 from pixelpg.evaluation.episodes import Evaluator
-from pixelpg.evaluation.mismatch import find_mismatch
+from pixelpg.evaluation.mismatch import falls_short, try_clone
 from pixelpg.learning.buffers import Batch
 from pixelpg.learning.optimiser import Optimiser, in_fractions, value_at
 from pixelpg.maths.distributions import Distribution, masked_log_softmax
@@ -37,6 +38,20 @@ AVERAGE_SHARE = 0.2  # of the steps so far, over which the weights that are judg
 CRITIC_WEIGHT = 0.25
 LEAST_DEVIATION = 0.05  # of a continuous action that spans -1 to 1; play needs some to learn from
 EPSILON = 0.01
+# A displaced step has one right action, so a clone that is unsure should still take its best guess.
+
+SHARPENING = 3.0
+SHORT = (
+    " It falls short of them. Train on from here, or log more episodes, and check that each row "
+    "holds the picture on which its action was chosen."
+)
+
+
+class Clone(NamedTuple):
+    policy: Policy
+    displaced: bool
+    score: float  # in the game
+    verdict: str
 
 
 def open_demos(
@@ -66,45 +81,51 @@ def open_demos(
 
 def imitate_first(
     plan: Plan, policies: dict[str, Policy], demos: Demonstrations, runtime: Runtime, shown: bool
-) -> None:
-    """Every worker does the same, alone, and then takes the leader's weights."""
+) -> Clone:
+    """Fit a clone to each form of the logs in turn, until one plays as well as they do."""
     policy, say = policies[SOLO], Display(0, 0, shown).say
     logs, weights = demos.logs, demos.episode_weights
-    score = weights @ logs.returns / weights.sum()
-    worth = f"They score {logs.returns.mean():.4g}, or {score:.4g} as weighted."
+    logged = weights @ logs.returns / weights.sum()
+    worth = f"They score {logs.returns.mean():.4g}, or {logged:.4g} as weighted."
     say(
         f"Imitating {len(weights):,} episodes of {len(logs):,} steps in all. "
         + (worth if logs.rewarded else "Without the `rewards` of all, they count alike.")
     )
-    alone = Runtime(runtime.device, Streams(plan.config.seed))
-    likelihood = imitate(policy, demos, plan.config.for_team(SOLO), alone)
-    say(f"The held-out actions have a log-likelihood of {likelihood:.3g} for each step.")
-    if runtime.ranks.leads:
-        _try_clone(plan, policy, logs, score)
-
-
-def _try_clone(plan: Plan, policy: Policy, logs: Logs, logged: float) -> None:
-    clone = SavedPolicy(plan.specs, plan.config.env, {SOLO: policy}, 0)
+    settings = plan.config.for_team(SOLO)
+    optim = settings.optim.model_copy(update={"lr": plan.config.demos.lr})
+    settings = settings.model_copy(update={"optim": optim})
+    random, clones = plan.baseline.score if plan.baseline else None, list[Clone]()
     backend = "serial" if plan.backend == "ale" else plan.backend
-    evaluator = Evaluator(clone, plan.config.env, trial=plan.trial, backend=backend)
-    random = plan.baseline.score if plan.baseline else None
-    mistake, score = find_mismatch(clone, evaluator, logs, logged, random)
-    if mistake:
-        message = f"the demonstrations' pictures are unlike the game's: they seem to be {mistake}."
-        if plan.config.steps:
-            raise InputError(f"{message} Correct the logs, and train again.")
-        log.warning(f"{message} Correct the logs, or the clone will play badly.")
-    elif score is not None:
-        log.warning(
-            f"the clone scores {score:.4g} in the game, where the demonstrations score "
-            f"{logged:.4g}. Check that each row holds the picture on which its action was chosen, "
-            "and not the one a step later. If it does, log more episodes or train on from here."
+    displaced = demos.displaced(policy.locator) if plan.config.demos.displace else None
+    for form in [displaced, demos] if displaced else [demos]:
+        alone, fitted = Runtime(runtime.device, Streams(plan.config.seed)), copy.deepcopy(policy)
+        likelihood = imitate(fitted, form, settings, alone)
+        saved = SavedPolicy(plan.specs, plan.config.env, {SOLO: fitted}, 0)
+        evaluator = Evaluator(saved, plan.config.env, trial=plan.trial, backend=backend)
+        mistake, scores = try_clone(saved, evaluator, logs, logged, random)
+        if mistake:
+            raise InputError(
+                f"the demonstrations' pictures are unlike the game's: they seem to be {mistake}. "
+                "Correct the logs, and train again."
+            )
+        short = logs.rewarded and falls_short(scores, logged, random)
+        verdict = f"The clone scores {scores.mean():.4g} in {len(scores)} episodes of the game"
+        verdict += f", and the demonstrations {logged:.4g}." if logs.rewarded else "."
+        clones.append(
+            Clone(fitted, bool(form.displacement), scores.mean(), verdict + SHORT * short)
         )
+        say(f"The held-out actions have a log-likelihood of {likelihood:.3g} for each step.")
+        if logs.rewarded and not short:
+            break
+    best = max(clones, key=lambda clone: clone.score)
+    policy.load_state_dict(best.policy.state_dict())
+    return best
 
 
 def keep_imitating(trainer: Trainer, demos: Demonstrations) -> None:
     config, team = trainer.plan.config, trainer.team_learners[SOLO]
     assert team.learner is not None
+    demos = (config.demos.displace and demos.displaced(team.policy.locator)) or demos
 
     def weight() -> float:
         return _weight_at(config, trainer.stats.step)
@@ -129,9 +150,11 @@ def imitate(
     device, rng = runtime.device, runtime.streams["demos"]
     kept = demos.held_out()
     learned = np.cumsum(demos.weights * (~kept | ~demos.weights[~kept].any()))
-    _calibrate(policy, demos, demos.draw(rng, np.cumsum(demos.weights), CALIBRATING))
+    _calibrate(policy, demos, rng)
     student, average = (copy.deepcopy(policy).to(device) for _ in range(2))
     judged = np.sort(rng.permutation(np.flatnonzero(kept))[: max(1, JUDGED // demos.length)])
+    if demos.displacement:  # each step can be shown in many ways
+        judged = demos.draw(rng, np.cumsum(demos.weights * kept), JUDGED // 2)
 
     critic_weight = CRITIC_WEIGHT * demos.logs.rewarded
 
@@ -139,25 +162,25 @@ def imitate(
         output = student(batch.inputs)
         error = _value(student, output, batch) - student.value_scale.to_units(batch.targets[0])
         return {
-            "loss": negative_log_likelihood(student, output, batch) + critic_weight * 0.5 * error**2
+            "loss": negative_log_likelihood(output, batch, demos) + critic_weight * 0.5 * error**2
         }
 
     optimiser = Optimiser(student, loss, settings, runtime)
     one_pass = len(demos.logs) * demos.weights.mean() / BATCH
-    each_round = int(np.clip(one_pass / 2, *ROUND))
+    each_round = ROUND[1] if demos.displacement else int(np.clip(one_pass / 2, *ROUND))
     best, best_at, steps = np.inf, 0, 0
     with progress("Steps of imitation", None) as advance:
         while steps - best_at < max(PATIENCE * each_round, best_at / 4) and steps < max(
             LEAST_STEPS, MOST_PASSES * one_pass
         ):
             for _ in range(each_round):
-                optimiser.step(demos.batch(demos.draw(rng, learned, BATCH), runtime.upload))
+                optimiser.step(demos.batch(demos.draw(rng, learned, BATCH), rng, runtime.upload))
                 steps += 1
                 _move_towards(average, student, min(1, 1 / (AVERAGE_SHARE * steps)))
                 advance()
             nll = _judge(average, demos, judged, runtime)
             if not np.isfinite(nll):
-                raise RunError("the imitation loss is no longer finite. Lower optim.lr.")
+                raise RunError("the imitation loss is no longer finite. Lower demos.lr.")
             best_at = steps if nll < best - LEAST_GAIN else best_at
             if nll < best:
                 best = nll
@@ -174,26 +197,25 @@ def bc_loss(
 
     def add_gradient(batch: Batch) -> None:
         if now := weight():
-            windows = demos.draw(runtime.streams["demos"], totals, BC_BATCH)
-            shown = demos.batch(windows, runtime.upload)
-            nll = negative_log_likelihood(policy, policy(shown.inputs), shown)
+            rng = runtime.streams["demos"]
+            shown = demos.batch(demos.draw(rng, totals, BC_BATCH), rng, runtime.upload)
+            nll = negative_log_likelihood(policy(shown.inputs), shown, demos)
             mean = torch.where(shown.live, nll, 0).sum() / shown.live.sum()
             (now * batch.live.sum() * mean).backward()  # the optimiser divides by those rows
 
     return add_gradient
 
 
-def _choice(policy: Policy, output: Output, batch: Batch) -> Distribution:
-    if not policy.spec.q_values:
-        return output.distribution
-    # Epsilon-greedy has no gradient, so Q-values stand in for logits (Kumar et al. 2020).
-    log_probs = masked_log_softmax(output.scores, batch.inputs.mask)
+def _choice(output: Output, batch: Batch, demos: Demonstrations) -> Distribution:
+    """Epsilon-greedy has no gradient, so Q-values stand in for logits (Kumar et al. 2020)."""
+    logits = output.scores / (SHARPENING if demos.displacement else 1)
+    log_probs = masked_log_softmax(logits, batch.inputs.mask)
     return output.distribution._replace(log_probs=log_probs)
 
 
-def negative_log_likelihood(policy: Policy, output: Output, batch: Batch) -> Tensor:
+def negative_log_likelihood(output: Output, batch: Batch, demos: Demonstrations) -> Tensor:
     """Continuous actions have a fixed deviation here, so that play decides on their own."""
-    choice = _choice(policy, output, batch)
+    choice = _choice(output, batch, demos)
     return -choice._replace(log_std=torch.full_like(choice.log_std, -1.0)).log_prob(batch.action)
 
 
@@ -206,11 +228,11 @@ def _value(policy: Policy, output: Output, batch: Batch) -> Tensor:
 @torch.no_grad()
 def _judge(policy: Policy, demos: Demonstrations, windows: np.ndarray, runtime: Runtime) -> float:
     """The negative log-likelihood of held-out actions. Their errors set the deviations."""
-    parts = []
+    parts, rng = [], np.random.default_rng(0)
     for some in np.array_split(windows, -(-len(windows) * demos.length // BATCH)):
         if len(some):
-            batch = demos.batch(some, runtime.upload)
-            choice = _choice(policy, policy(batch.inputs), batch)
+            batch = demos.batch(some, rng, runtime.upload)
+            choice = _choice(policy(batch.inputs), batch, demos)
             parts.append([x[batch.live] for x in (choice.log_probs, choice.mean, batch.action)])
     log_probs, mean, action = map(torch.cat, zip(*parts, strict=True))
     errors = action[:, log_probs.shape[1] :] - mean
@@ -224,15 +246,16 @@ def _move_towards(average: Policy, student: Policy, share: float) -> None:
         kept.lerp_(new, share)
 
 
-def _calibrate(policy: Policy, demos: Demonstrations, windows: np.ndarray) -> None:
+def _calibrate(policy: Policy, demos: Demonstrations, rng: np.random.Generator) -> None:
     """Set the statistics of inputs and values, where no earlier training has."""
+    windows = demos.draw(rng, np.cumsum(demos.weights), CALIBRATING)
     fresh = {
         index: normalizer
         for index, normalizer in enumerate(policy.normalizers)
         if isinstance(normalizer, InputNormalizer) and not normalizer.count
     }
     for some in np.array_split(windows, min(len(windows), CALIBRATING // 32)):
-        batch = demos.batch(some, torch.from_numpy)
+        batch = demos.batch(some, rng, torch.from_numpy)
         for index, normalizer in fresh.items():
             x = normalizer.raw(batch.inputs.obs[index][batch.live])
             normalizer.update(moment_sums(x, torch.ones_like(x), dim=0))

@@ -33,7 +33,8 @@ def run_job(job: Job, ranks: Ranks) -> Run:
         plan, checkpoint = (
             reopen(job, ranks, stack) if job.trust else (_plan_anew(job, ranks), None)
         )
-        trainer = _open_trainer(plan, checkpoint, ranks, shown, stack)
+        trainer, cloned = _open_trainer(plan, checkpoint, ranks, shown, stack)
+        plan = trainer.plan
         exact = trainer.load_state_dict(checkpoint) if checkpoint else None
         ranks.configure(trainer.runtime.device, plan.config.env.timeout)
         stop_asked = stack.enter_context(stop_requests(announce=ranks.leads))
@@ -63,9 +64,8 @@ def run_job(job: Job, ranks: Ranks) -> Run:
         complete = trainer.finished or by_hook
         if ranks.leads and complete:
             random_score = plan.baseline.score if plan.baseline else None
-            run = replace(
-                run, random_score=random_score, diagnosis=conclude(trainer, folder, job.hook_name)
-            )
+            verdicts = filter(None, [cloned, conclude(trainer, folder, job.hook_name)])
+            run = replace(run, random_score=random_score, diagnosis="\n".join(verdicts))
     if not complete:
         raise Interrupted(run)
     return run
@@ -98,21 +98,26 @@ def _plan_anew(job: Job, ranks: Ranks) -> Plan:
 
 def _open_trainer(
     plan: Plan, checkpoint: State | None, ranks: Ranks, shown: bool, stack: contextlib.ExitStack
-) -> Trainer:
+) -> tuple[Trainer, str]:
+    """With the verdict on the clone, if the run begins with one."""
     runtime = make_runtime(plan, ranks, plan.config.env.count)
     stack.enter_context(computing(runtime.device, runtime.threads))
-    policies = starting_policies(plan, checkpoint)
+    policies, cloned = starting_policies(plan, checkpoint), ""
     demos = open_demos(plan, policies, checkpoint["step"] if checkpoint else None, stack)
-    if not checkpoint:
-        if demos:
-            imitate_first(plan, policies, demos, runtime, shown)
-        for policy in policies.values():  # another CPU may round the initialisation differently
-            policy.load_state_dict(ranks.broadcast(policy.state_dict()))
+    if demos and not checkpoint:
+        # Every worker does the same, alone, and then takes the leader's result.
+        clone = imitate_first(plan, policies, demos, runtime, shown)
+        displace, cloned = ranks.broadcast((clone.displaced, clone.verdict))
+        chosen = plan.config.demos.model_copy(update={"displace": displace})
+        plan = replace(plan, config=plan.config.model_copy(update={"demos": chosen}))
+    for policy in () if checkpoint else policies.values():
+        # Another CPU may round the initialisation differently.
+        policy.load_state_dict(ranks.broadcast(policy.state_dict()))
     trainer = Trainer(plan, policies, runtime, open_collector)
     stack.callback(trainer.collector.close)
-    if demos:
+    if demos and plan.config.steps:
         keep_imitating(trainer, demos)
-    return trainer
+    return trainer, cloned
 
 
 def _take_folder(job: Job, plan: Plan, ranks: Ranks, stack: contextlib.ExitStack) -> RunFolder:
@@ -135,7 +140,7 @@ def _take_folder(job: Job, plan: Plan, ranks: Ranks, stack: contextlib.ExitStack
 def _introduce(trainer: Trainer, folder: RunFolder, exact: bool | None) -> str:
     plan, config, step = trainer.plan, trainer.plan.config, trainer.stats.step
     if not config.steps and exact is None:
-        return "It has only imitated, so it has no score until it is evaluated."
+        return f"Saving the clone in {folder.path}"
     if trainer.finished:
         return (
             f"{folder.path} has finished, at step {step:,}. To train on, give more {flag('steps')}."

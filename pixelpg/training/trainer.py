@@ -17,14 +17,14 @@ from pixelpg.learning.learner import TeamLearner
 from pixelpg.learning.optimiser import in_fractions
 from pixelpg.nets.policy import Policy
 from pixelpg.planning.plan import Plan
-from pixelpg.specs import State
+from pixelpg.specs import AgentSpecs, State
 from pixelpg.storage.policies import SavedPolicy
 from pixelpg.training.collector import Collects
 
 WINDOW = 20  # episodes in the training score
 SHAPED = "shaped_score"
 OWN_METRICS = {"step", "seconds", "score", "episodes", "episode_return", "episode_length"}
-OWN_METRICS |= {"eval_score", SHAPED}
+OWN_METRICS |= {"eval_score", "against_best", "best_step", SHAPED}
 
 
 class Trainer:
@@ -43,10 +43,12 @@ class Trainer:
             learner = None if config.team(name).frozen else plan.learner
             settings = in_fractions(config.for_team(name), config.steps)
             self.team_learners[name] = TeamLearner(policy, learner, settings, runtime)
-        self.stats = EpisodeStats(plan.specs.multi_agent, config.env)
+        self.stats = EpisodeStats(plan.specs, config.env)
         self.update_seconds = 0.0
         self.stopping = self.capped = False
-        self.collector: Any = make_collector(plan, self.policies, runtime)
+        collector: Any = make_collector(plan, self.policies, runtime)
+        collector.explorers = {name: each.exploration for name, each in self.team_learners.items()}
+        self.collector = collector
 
     def update(self, progress: float, asked_to_stop: Callable[[], bool] = bool) -> dict[str, Any]:
         """Collect a rollout, learn from it, and return its line of the log."""
@@ -88,7 +90,9 @@ class Trainer:
 
     def saved_policy(self) -> SavedPolicy:
         policies = {name: team.ema_policy for name, team in self.team_learners.items()}
-        return SavedPolicy(self.specs, self.plan.config.env, policies, self.stats.step)
+        config = self.plan.config
+        env = config.env.model_copy(update={"max_steps": 0}) if config.eval.uncut else config.env
+        return SavedPolicy(self.specs, env, policies, self.stats.step)
 
     def state_dict(self) -> State:
         """Every worker must call this. The leader's result is the whole checkpoint."""
@@ -155,8 +159,9 @@ def make_runtime(plan: Plan, ranks: Ranks, env_count: int) -> Runtime:
 class EpisodeStats:
     """Counts steps and episodes, and makes each update's line of the log."""
 
-    def __init__(self, multi_agent: bool, env: EnvSettings) -> None:
-        self._multi_agent = multi_agent
+    def __init__(self, specs: AgentSpecs, env: EnvSettings) -> None:
+        self._specs = specs
+        self.wins: float | None = None  # the rivals' score: their share against random play
         # Like the score, these are in every line, so that a hook can count on them.
         self._expected = [SHAPED] if env.wrappers else []
         self._expected += [f"info/{key}" for key in env.info]
@@ -167,12 +172,14 @@ class EpisodeStats:
 
     @property
     def score(self) -> float | None:
+        if self._specs.rivals:
+            return self.wins
         return fmean(score for score, _ in self.recent) if self.recent else None
 
     def reached(self, goal: float | None) -> bool:
-        return (
-            goal is not None and len(self.recent) == WINDOW and (self.score or 0.0) >= goal - 1e-9
-        )
+        if goal is None or self.score is None:
+            return False
+        return (self._specs.rivals or len(self.recent) == WINDOW) and self.score >= goal - 1e-9
 
     def add(
         self, steps: int, episodes: list[Episode], metrics: dict[str, dict[str, float]]
@@ -188,12 +195,13 @@ class EpisodeStats:
             self._numbers.setdefault(name, deque(maxlen=WINDOW)).append(value)
         line |= dict.fromkeys(self._expected)
         line |= {name: fmean(values) for name, values in self._numbers.items()}
-        if episodes:
+        if episodes and not self._specs.rivals:
             line["episode_return"] = fmean(episode.score for episode in episodes)
+        if episodes:
             line["episode_length"] = fmean(episode.length for episode in episodes)
         for team, values in metrics.items():
-            prefix = f"{team}/" if self._multi_agent else ""
-            if self._multi_agent:
+            prefix = f"{team}/" if self._specs.multi_agent else ""
+            if self._specs.multi_agent and (len(metrics) > 1 or not self._specs.rivals):
                 scores = [by_team[team] for _, by_team in self.recent]
                 line[f"{team}/score"] = fmean(scores) if scores else None
             for name, value in values.items():
@@ -203,11 +211,13 @@ class EpisodeStats:
 
     def state_dict(self) -> State:
         state = {"counts": [self.step, self.updates, self.episodes], "recent": list(self.recent)}
-        return state | {"numbers": [(name, list(each)) for name, each in self._numbers.items()]}
+        numbers = [(name, list(each)) for name, each in self._numbers.items()]
+        return state | {"numbers": numbers, "wins": self.wins}
 
     def load_state_dict(self, state: State) -> None:
         self.step, self.updates, self.episodes = state["counts"]
         self.recent.extend(state["recent"])
+        self.wins = state["wins"]
         self._numbers = {name: deque(each, WINDOW) for name, each in state["numbers"]}
 
 

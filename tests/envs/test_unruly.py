@@ -254,18 +254,9 @@ def sb3_batch():
     return DummyVecEnv([Cue])
 
 
-@pytest.mark.parametrize(
-    ("env", "advice"),
-    [
-        ("pettingzoo.classic.tictactoe.tictactoe:env", "Turn-based play isn't supported"),
-        ("classic/tictactoe_v3", "Turn-based play isn't supported"),
-        ("mpe2.simple_spread_v4:env", "Give parallel_env"),
-        (sb3_batch, "Stable-Baselines3 VecEnv"),
-    ],
-)
-def test_other_kinds_get_the_right_advice(env, advice):
-    with pytest.raises(pixelpg.InputError, match=advice):
-        plan_for({}, env)
+def test_a_batch_from_stable_baselines3_gets_the_right_advice():
+    with pytest.raises(pixelpg.InputError, match="Stable-Baselines3 VecEnv"):
+        plan_for({}, sb3_batch)
 
 
 def test_a_list_in_the_settings_becomes_the_tuple_that_is_wanted():

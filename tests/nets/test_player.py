@@ -1,5 +1,6 @@
 """The player is found with no labels, and the view follows it wherever the policy goes."""
 
+import contextlib
 import copy
 import functools
 
@@ -14,10 +15,12 @@ from gymnasium import spaces
 import pixelpg
 from pixelpg.nets.policy import Inputs
 from pixelpg.planning import plan as planning
+from pixelpg.planning.inherit import inherit
 from pixelpg.planning.networks import starting_policies
 from pixelpg.recording.overlays import Dashboard
 from pixelpg.specs import SOLO
 from pixelpg.storage.policies import load_policy
+from pixelpg.training.imitation import open_demos
 from tests.plans import plan_for
 
 SIDE = 52
@@ -80,9 +83,9 @@ class Deaf(Yard):
 
 @pytest.fixture(autouse=True)
 def _brief_search(monkeypatch, brief_trial, found={}):  # noqa: B006 (one search for each game)
-    def once(config, trial, specs, look=planning._look_for_player):
-        key = str(config.env.id)
-        found[key] = found.get(key) or look(config, trial, specs)
+    def once(config, trial, specs, starts, look=planning._look_for_player):
+        key = str(config.env.id), bool(starts)
+        found[key] = found.get(key) or look(config, trial, specs, starts)
         return copy.deepcopy(found[key])
 
     monkeypatch.setattr("pixelpg.envs.trial.PATIENT_STEPS", 40)
@@ -157,3 +160,67 @@ def test_the_exported_file_centres_and_steadies_its_pictures(tmp_path):
         given = {"observation": picture[None], "state": state}
         action, state = session.run(["action", "next_state"], given)
         assert action[0] == agent.act(picture, greedy=True)
+
+
+class Repainted(Yard):
+    """The hero has the bird's old colour, and the bird the hero's."""
+
+    def picture(self):
+        self.hero, self.bird = self.bird, self.hero
+        picture = super().picture()
+        self.hero, self.bird = self.bird, self.hero
+        return picture
+
+
+def test_a_saved_locator_is_kept_only_where_it_finds_the_player(tmp_path):
+    run = pixelpg.train(Yard, steps=16, config=QUICK, out=tmp_path / "run")
+    for game in Yard, Repainted:
+        plan = planning.make_plan(*inherit({"env": {"id": game}}, run))
+        stacks, places = stacks_and_places(game())
+        errors = (starting_policies(plan)[SOLO].locator(stacks) - places).abs().amax(1)
+        assert errors.quantile(0.8) < 4 and ("own view" in plan.player.verdict) == (game is Yard)
+
+
+class Errands(Yard):
+    """The bird sits still until the hero reaches it."""
+
+    def step(self, action):
+        self.time, self.hero = self.time + 1, (self.hero + self.MOVES[action]).clip(2, SIDE - 2)
+        if reached := bool(abs(self.hero - self.bird).max() < 4):
+            self.bird = self.np_random.integers(2, SIDE - 2, 2)
+        return self.picture(), float(reached), False, self.time >= 40, {}
+
+    def best(self):
+        return int(abs(self.hero + self.MOVES - self.bird).sum(1).argmin())
+
+
+def test_a_displaced_player_is_shown_elsewhere_and_led_to_the_same_goal(tmp_path):
+    game, goals = Errands(), []
+    for seed in range(10):
+        steps, picture = [], game.reset(seed=seed)[0]
+        for _ in range(40):
+            goals.append(game.bird)
+            after, reward, *_ = game.step(action := game.best())
+            steps.append((picture, action, reward))
+            picture = after
+        names = "observations", "actions", "rewards"
+        np.savez(
+            tmp_path / f"{seed}.npz", **dict(zip(names, zip(*steps, strict=True), strict=True))
+        )
+    plan = plan_for({"demos.path": str(tmp_path)}, Errands)
+    policies, rows = starting_policies(plan), np.flatnonzero(np.arange(400) % 40 < 20)
+    with contextlib.ExitStack() as stack:
+        demos = open_demos(plan, policies, None, stack)
+        logged, shown = (
+            each.batch(rows, np.random.default_rng(0), torch.as_tensor)
+            for each in (demos, demos.displaced(policies[SOLO].locator))
+        )
+
+    def heroes(batch):
+        blue = batch.inputs.obs[0][0, ..., -1].numpy() == 160
+        return np.array([np.argwhere(x).mean(0) + 0.5 for x in blue]), blue.sum((1, 2))
+
+    (here, size), (there, new_size) = heroes(logged), heroes(shown)
+    assert np.median(abs(there - here).max(1)) > 3 and (new_size == size).mean() > 0.9
+    gaps, moves = np.array(goals)[rows] - there, Yard.MOVES[shown.action[0, :, 0].long()]
+    assert ((gaps * moves).sum(1) > 0)[abs(gaps).max(1) > 6].mean() > 0.9

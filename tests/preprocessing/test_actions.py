@@ -9,7 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pixelpg import InputError
-from pixelpg.envs.backends.serial import moves_to_mask
+from pixelpg.envs.backends.adapters import moves_to_mask
+from pixelpg.errors import EnvFault
 from pixelpg.preprocessing.actions import ActionCodec, describe_actions
 
 LEAVES = [
@@ -120,3 +121,9 @@ def test_a_bad_mask_is_refused(mask, cause):
 def test_legal_moves_may_be_flags_or_a_list_of_actions(moves, start, expected):
     space = spaces.Discrete(len(expected), start=start)
     assert moves_to_mask(moves, space).tolist() == expected
+
+
+@pytest.mark.parametrize("moves", [[1, 0], np.array([1, 1])])
+def test_two_flags_that_could_be_a_list_are_refused(moves):
+    with pytest.raises(EnvFault, match="True and False"):
+        moves_to_mask(moves, spaces.Discrete(2))

@@ -56,6 +56,16 @@ def test_the_episode_under_way_is_kept_as_truncated(cli, typist, tmp_path):
     assert logged(tmp_path, "truncated") == [False, False, True]
 
 
+def test_a_person_takes_the_seats_in_turn_against_an_agent(cli, typist):
+    shown = typist(*["0", "", ""] * 12)
+    arguments = "tests.rival_games:Nim", "--against", "tests.rival_games:take_one", "--seed", 3
+    code, out, _ = cli("play", *arguments, "--episodes", 2)
+    seats = [next(seat for seat in ("black", "white") if f"you are {seat}" in x) for x in shown]
+    won = len({line.split()[1] for line in shown if "You win" in line})
+    assert code == 0 and (seats[0], seats[-1]) == ("black", "white")
+    assert f"You won {won}, drew 0 and lost {2 - won}" in out
+
+
 def test_slingshot_is_aimed_and_then_shot(cli, typist, tmp_path):
     typist("up right right space left space space space space", *[""] * 900)
     assert cli("play", "--out", tmp_path, "--episodes", 1, "--seed", 0)[0] == 0

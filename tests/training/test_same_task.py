@@ -104,6 +104,54 @@ def test_an_edited_game_is_the_one_that_trains(train, game_file):
     assert (before.score, train(f"{game_file}:game").score) == (4, 8)
 
 
+def test_an_edited_module_beside_the_game_is_the_one_that_trains(train, tmp_path):
+    (tmp_path / "paid.py").write_text(
+        "from pay_rules import WAGE\nfrom tests.training.test_same_task import Wages\n"
+        "def game(): return Wages(WAGE)"
+    )
+    for wage in (1, 7):
+        (tmp_path / "pay_rules.py").write_text(f"WAGE = {wage}")
+        assert train(f"{tmp_path}/paid.py:game").score == 4 * wage
+
+
+def test_a_game_that_draws_late_from_the_global_generators_repeats(train):
+    class Late(Wages):
+        steps = 0
+
+        def pay(self, action):
+            self.steps += 1
+            return random.random() if self.steps > 1200 else 0
+
+    run, settings = train(Late), {"episodes": 320, "config": {"env.count": 1}}
+    assert pixelpg.evaluate(run, **settings).mean == pixelpg.evaluate(run, **settings).mean > 0
+
+
+def test_a_learners_cap_does_not_cut_evaluations(train, monkeypatch):
+    monkeypatch.setitem(Reinforce.defaults, "any", {"env.max_steps": 3})
+    for settings, score in ({}, 4), ({"env.max_steps": 3}, 3):
+        run = train(Wages, {"algo": "reinforce"} | settings)
+        assert (run.score, pixelpg.evaluate(run).mean) == (3, score)
+
+
+def test_an_action_is_not_repeated_once_it_is_illegal(train):
+    class Once(Wages):
+        def pay(self, action):
+            assert self.left == 3 or action == 0
+            return 1
+
+        def info(self):
+            return {"action_mask": [1, 0]}
+
+    assert train(Once, {"env.frame_skip": 2}).score == 4
+
+
+def test_a_run_whose_hook_changed_the_game_needs_it_to_resume(train):
+    run = train(Wages, on_update=lambda update: update.call("set_wrapper_attr", "wage", 2))
+    with pytest.raises(pixelpg.InputError, match="on_update"):
+        pixelpg.resume(run, steps=2 * run.steps)
+    assert pixelpg.resume(run, steps=9 * run.steps, on_update=lambda _: None).score == 8
+
+
 def test_ones_own_run_says_that_its_game_was_edited(train, game_file):
     before = train(f"{game_file}:game")
     game_file.write_text(GAME.format(wage=2))
@@ -250,6 +298,9 @@ def test_pictures_on_another_scale_are_refused(train):
         assert pixelpg.evaluate(run, env=lambda: game(trained), episodes=1).returns  # noqa: B023
         with pytest.raises(pixelpg.InputError, match=f"to {given}, but the policy .* {trained}"):
             pixelpg.evaluate(run, env=lambda: game(given))  # noqa: B023
+        if given > trained:  # a dim picture may be one of a bright game's, but not the reverse
+            with pytest.raises(pixelpg.PixelpgError, match="learned from uint8 from 0 to 15"):
+                pixelpg.load(run).act(game(given).reset(seed=0)[0])
 
 
 def test_a_rendering_may_be_a_batch_of_one(train):

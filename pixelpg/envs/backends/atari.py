@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from pixelpg.config.settings import EnvSettings, FrameSettings
-from pixelpg.envs.backends.serial import AgentActions, Backend
+from pixelpg.envs.backends.adapters import AgentActions
+from pixelpg.envs.backends.serial import Backend
 from pixelpg.envs.emulator import MAX_NOOPS
 from pixelpg.envs.make import atari_arguments
 from pixelpg.errors import InputError

@@ -12,10 +12,10 @@ import numpy as np
 from pixelpg.backend.guard import TICK_SECONDS, silence
 from pixelpg.backend.processes import Child, Failure, Pipe, pack
 from pixelpg.config.settings import EnvSettings
+from pixelpg.envs.backends.adapters import AgentActions
 from pixelpg.envs.backends.serial import (
     LIVES_KEY,
     SUCCESS_KEY,
-    AgentActions,
     Backend,
     SerialBackend,
     make_copies,

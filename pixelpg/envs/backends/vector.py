@@ -9,12 +9,11 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv, utils
 
 from pixelpg.config.settings import EnvSettings
+from pixelpg.envs.backends.adapters import AgentActions, moves_to_mask
 from pixelpg.envs.backends.serial import (
     LIVES_KEY,
     SUCCESS_KEY,
-    AgentActions,
     Backend,
-    moves_to_mask,
 )
 from pixelpg.envs.wrappers import (
     checked_step,

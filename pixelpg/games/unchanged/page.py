@@ -50,13 +50,13 @@ def serve(pipe: Pipe) -> None:
     cv2.setNumThreads(1)
     pages: dict[int, Page] = {}
     with sync_playwright() as playwright:
-        browser = None
+        launch = functools.cache(functools.partial(_launch, playwright))
         while True:
             game, method, arguments = pipe.receive()
             try:
                 if method == "open":
-                    browser = browser or _launch(playwright, *arguments)
-                    pages[game] = Page(browser, *arguments)
+                    is_local = Path(arguments[0].location).is_absolute()
+                    pages[game] = Page(launch(is_local), *arguments)
                 page = pages.pop(game, None) if method == "close" else pages[game]
                 pipe.send(getattr(page, method)(*arguments) if page and method != "open" else None)
             except Error as error:
@@ -65,7 +65,8 @@ def serve(pipe: Pipe) -> None:
                 pipe.send(Failure(error, getattr(error, "__notes__", [""])[0]))
 
 
-def _launch(playwright: Playwright, setup: Setup) -> Browser:
+def _launch(playwright: Playwright, is_local: bool) -> Browser:
+    """Pages from elsewhere get a browser with its sandbox, whatever was opened before them."""
     found = next(filter(None, map(shutil.which, BROWSERS)), None)
     if not (found or Path(playwright.chromium.executable_path).exists()):
         install = command_line([sys.executable, "-m", "playwright", "install", "chromium"])
@@ -74,7 +75,7 @@ def _launch(playwright: Playwright, setup: Setup) -> Browser:
     return playwright.chromium.launch(
         executable_path=found,
         args=[*FLAGS, UNRESOLVED],
-        chromium_sandbox=not (is_root or Path(setup.location).is_absolute()),
+        chromium_sandbox=not (is_root or is_local),
     )
 
 

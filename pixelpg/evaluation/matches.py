@@ -1,0 +1,160 @@
+"""Play one seat against an opponent that takes the others."""
+
+import copy
+import os
+import re
+from collections.abc import Callable, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from pixelpg.agent import Agent
+from pixelpg.config.code_refs import CodeRef
+from pixelpg.config.settings import EnvSettings
+from pixelpg.datasets.likelihood import LoggedActions
+from pixelpg.envs.backends.serial import Backend
+from pixelpg.envs.batch import EnvBatch, TimeStep
+from pixelpg.envs.trial import try_game_for
+from pixelpg.errors import EnvFault, InputError, RunError, flag
+from pixelpg.preprocessing.actions import ActionCodec
+from pixelpg.preprocessing.observations import pick
+from pixelpg.preprocessing.preprocessor import ByTeam, RawStep
+from pixelpg.specs import AgentSpecs
+from pixelpg.storage.policies import SavedPolicy, load_policy
+
+RANDOM = "random"
+Against = Any  # "random", a run or policy file, a function, or its import path
+Player = Callable[[str, Any, np.ndarray], Any]  # from a seat, its observation and its mask
+
+
+class Opponent:
+    """Random play, a saved policy that samples its actions, or a function of one observation."""
+
+    def __init__(
+        self,
+        name: str = RANDOM,
+        saved: SavedPolicy | None = None,
+        function: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self.name, self._saved, self._function = name, saved, function
+
+    @classmethod
+    def of(
+        cls, against: Against, specs: AgentSpecs, game: Sequence[EnvSettings], trust: bool
+    ) -> "Opponent | None":
+        """Rivals get random play unless another is named. `game` holds the settings that will be
+        played, and then any others that count as the same game."""
+        if against is None and not specs.rivals:
+            return None
+        if len(specs.agents) < 2:
+            raise InputError(f"{game[0].id} has one player. Leave {flag('against')} out.")
+        if against is None or against == RANDOM:
+            return cls()
+        ref = CodeRef.of(against)
+        if is_run(against):
+            saved = load_policy(against, trust)
+            if _game_name(saved.env) not in map(_game_name, game):
+                raise InputError(
+                    f"{ref} was trained on {saved.env.id}, and can't be the opponent in "
+                    f"{game[0].id}. Give a run of that game."
+                )
+            try_game_for(saved.specs, game[0])
+            return cls(ref.for_sharing(), saved)
+        if not (ref.is_code and callable(function := ref.load())):
+            raise InputError(
+                f"there is no run or function {ref:.200}. {flag('against')} should be random, a "
+                "run, or path/file.py:function."
+            )
+        return cls(ref.for_sharing(), function=function)
+
+    def sit_down(self, specs: AgentSpecs, rng: np.random.Generator) -> Player:
+        """A player for one episode."""
+
+        def at_random(seat: str, _: Any, mask: np.ndarray) -> Any:
+            actions = specs.agents[seat].actions
+            choices = np.where(mask, rng.random(mask.shape), -1).argmax(-1)
+            flat = np.append(choices, rng.uniform(-1, 1, actions.dimensions))
+            return ActionCodec(actions).decode(flat)
+
+        if self._saved:
+            agent = Agent(self._saved, int(rng.integers(2**62)))
+            return lambda seat, seen, mask: agent.act({seat: seen}, {seat: mask})[seat]
+        function = self._function
+        return (lambda _, seen, __: function(seen)) if function else at_random
+
+
+class Match(EnvBatch):
+    """The opponent overrules the actions of every seat but one, whose scores the episodes get.
+
+    It reads the game's own observations, so the back end must be in this process.
+    """
+
+    def __init__(
+        self,
+        backend: Backend,
+        opponent: Opponent,
+        max_steps: int,
+        watch: Callable[[RawStep], None] | None = None,
+        info_keys: Sequence[str] = (),
+    ) -> None:
+        super().__init__(backend, False, max_steps, watch=watch, info_keys=info_keys)
+        self._opponent, self._observations = opponent, np.full(self.live.shape, None)
+        self.seats: list[int] = []  # ours, in each environment
+        self._players: list[Player] = []
+
+    def take_seats(self, episodes: Sequence[int], rngs: Sequence[np.random.Generator]) -> None:
+        """Call before each `reset`. The seats are taken in turn."""
+        self.seats = [episode % len(self.specs.agents) for episode in episodes]
+        self._players = [self._opponent.sit_down(self.specs, rng) for rng in rngs]
+
+    def step(
+        self, actions: ByTeam, probabilities: ByTeam | None = None, envs: np.ndarray | None = None
+    ) -> TimeStep:
+        actions = {team: rows.copy() for team, rows in actions.items()}
+        for team, columns in self.preprocessor.columns.items():
+            live, masks = self.live[:, columns], self.preprocessor.inputs(team)[1]
+            for row in np.flatnonzero(live).tolist():
+                env, member = divmod(row, live.shape[1])
+                if (seat := columns.start + member) != self.seats[env]:
+                    actions[team][row] = self._their_move(env, seat, masks[row])
+        timestep = super().step(actions, probabilities, envs)
+        ours = [x._replace(score=x.seat_scores[self.seats[x.env]]) for x in timestep.episodes]
+        return timestep._replace(episodes=ours)
+
+    def _watched(self, raw: RawStep) -> RawStep:
+        self._observations[raw.present] = copy.deepcopy(raw.observation[raw.present])
+        return super()._watched(raw)
+
+    def _their_move(self, env: int, seat: int, mask: np.ndarray) -> np.ndarray:
+        name, team = list(self.specs.agents.items())[seat]
+        who, form = f"the opponent {self._opponent.name}, as {name},", LoggedActions(team.actions)
+        try:
+            action = self._players[env](name, self._observations[env, seat], mask)
+        except Exception as error:
+            raise RunError(f"{who} raised {type(error).__name__}: {error}") from error
+        try:
+            flat = form.flat(form.rows([np.array([pick(action, at)]) for at in form.leaves]))[0]
+        except (InputError, EnvFault, TypeError, ValueError):
+            raise RunError(
+                f"{who} gave {action!r:.60}. Have it return a member of the game's action space."
+            ) from None
+        if not mask[np.arange(len(mask)), flat[: len(mask)].astype(int)].all():
+            raise RunError(
+                f"{who} made the illegal move {action!s:.60}. Have it choose among those that the "
+                "game's action mask allows."
+            )
+        return flat
+
+
+def is_run(against: Against) -> bool:
+    named = isinstance(against, str | os.PathLike) and against != RANDOM
+    path = os.path.expanduser(against) if named else ""  # noqa: PTH111
+    return os.path.exists(path) and not path.endswith(".py")  # noqa: PTH110 (it never raises)
+
+
+def _game_name(env: EnvSettings) -> str:
+    """The same for a PettingZoo game's id and its module, and for a file wherever it lies."""
+    ref = env.id.for_sharing()
+    file = PurePath(ref.location).name if ref.location.endswith(".py") else ""
+    return file + re.sub(r".*/", "", ref.name).replace("-v", "_v")

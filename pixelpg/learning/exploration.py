@@ -1,0 +1,210 @@
+"""Look for a rare reward: pay for new sights, hold actions, and rehearse the best finds.
+
+All three fade as the game's own rewards come in.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pixelpg.backend.runtime import Runtime
+from pixelpg.learning.buffers import Batch, Rollout
+from pixelpg.maths.distributions import masked_log_softmax
+from pixelpg.maths.rewards import informative_rewards
+from pixelpg.nets.policy import Inputs, Policy
+from pixelpg.specs import Picture, State
+
+ENOUGH_REWARDS = 150  # after which it has faded
+
+CELLS, SHADE = 17, 16  # a picture is read as so many cells a side, in shades of so many levels
+STEP = 0.25  # and a vector in steps of so many standard deviations
+COLOURS, PLACES = 8191, 32749  # the sizes of the tables of the two kinds of sight; primes
+PLACE_WEIGHT = 0.1  # a known thing in a new place is less news than a new thing
+MOST_NOVELTY = 100  # times the mean
+
+HELD_STEPS = 12  # on average
+LEAST_SHARE = 0.1  # of the columns that hold their actions, and of those that don't
+
+KEPT_ROWS, REHEARSED_ROWS = 1024, 32
+STEP_DECAY, UPDATE_DECAY = 0.9, 0.98  # of a row's priority: for each step to its find; with age
+REHEARSAL_WEIGHT = 0.3
+EVEN_WEIGHT = 0.5  # of the other actions, which would else die out before their use is found
+
+
+class Exploration:
+    """Some columns keep their sampling noise for a while, which makes a push last (Dabney et al.
+    2021). Their share follows how much they find, since holding is useless in a maze."""
+
+    def __init__(self, policy: Policy, runtime: Runtime) -> None:
+        self._policy, self._runtime = policy, runtime
+        self._novelty, self._finds = Novelty(policy, runtime.device), BestFinds(policy, runtime)
+        self._found, self._unit = 0, 0.0  # informative rewards so far, and the largest
+        self._strength, self._share = 0.0, 0.5
+        self._holding, self._noise = np.zeros(0, bool), np.zeros((0, 0), np.float32)
+
+    def hold(self, noise: np.ndarray) -> np.ndarray:
+        """Make sampling noise, `[T, B, size]`, last in the columns that hold their actions."""
+        if len(self._holding) == noise.shape[1] and self._holding.any():
+            kept = self._runtime.streams["holding"].random(noise.shape[:2]) > 1 / HELD_STEPS
+            for row, keeps in zip(noise, kept & self._holding, strict=True):
+                row[keeps] = self._noise[keeps]
+                self._noise = row.copy()
+        return noise
+
+    @torch.no_grad()
+    def reward(self, rollout: Rollout, weight: float) -> Tensor:
+        """What to learn from: the game's reward in units of its largest, and the bonus."""
+        self._strength = max(0.0, 1 - self._found / ENOUGH_REWARDS) if weight else 0.0
+        if not self._strength:
+            self._holding, self._finds = self._holding[:0], BestFinds(self._policy, self._runtime)
+            return rollout.reward / (self._unit or 1)
+        self._count_rewards(rollout)
+        # Until something is found, there are only the costs of acting, which teach it to stop.
+        reward = rollout.reward / (self._unit or math.inf)
+        novelty, pictures = self._novelty.measure(rollout)
+        reward = reward + self._strength * weight * novelty
+        self._finds.add(rollout, reward, pictures)
+        self._choose_holders((novelty.sum(0) / rollout.live.sum(0).clamp(min=1)).cpu().numpy())
+        return reward
+
+    def rehearse(self, batch: Batch) -> None:
+        """Add its gradient to that of a batch, for any learner."""
+        if self._strength and self._finds.rows:
+            weight = REHEARSAL_WEIGHT * self._strength * batch.live.sum()
+            (weight * self._finds.loss()).backward()  # the optimiser divides by those rows
+
+    def state_dict(self) -> State:
+        own = {name: getattr(self, f"_{name}") for name in ("found", "unit", "share")}
+        own |= {"holding": self._holding, "noise": self._noise}
+        own |= {"seen": self._novelty.seen, "counts": self._novelty.counts}
+        return own | {"rows": self._finds.rows, "priority": self._finds.priority}
+
+    def load_state_dict(self, state: State) -> None:
+        state, device = self.state_dict() | state, self._runtime.device
+        self._found, self._unit, self._share = state["found"], state["unit"], state["share"]
+        self._holding, self._noise = np.asarray(state["holding"]), np.asarray(state["noise"])
+        self._novelty.seen, self._novelty.counts = (state[x].to(device) for x in ("seen", "counts"))
+        self._finds.rows = [x.to(device) for x in state["rows"]]
+        self._finds.priority = np.asarray(state["priority"])
+
+    def _count_rewards(self, rollout: Rollout) -> None:
+        live = rollout.live[:-1]
+        steps = rollout.reward, rollout.terminated, rollout.acted.action
+        reward, terminated, action = (x[:-1][live].cpu().numpy() for x in steps)
+        sizes = informative_rewards(reward, terminated, action, self._policy.team.actions)
+        news = int(np.count_nonzero(sizes)), float(sizes.max(initial=0))
+        for count, most in self._runtime.ranks.gather(news):
+            self._found, self._unit = self._found + count, max(self._unit, most)
+
+    def _choose_holders(self, novelty: np.ndarray) -> None:
+        holding, rng = self._holding, self._runtime.streams["holding"]
+        if len(holding) != len(novelty):
+            self._noise = self._policy.draw_noise(rng, len(novelty))
+        elif 0 < holding.sum() < len(holding):
+            better = novelty[holding].mean() > novelty[~holding].mean()
+            self._share += 0.2 * ((1 - LEAST_SHARE if better else LEAST_SHARE) - self._share)
+        self._holding = rng.random(len(novelty)) < self._strength * self._share
+
+
+class Novelty:
+    """A sight is a colour anywhere in the picture, or a colour in one certain cell. A step earns
+    `1 / sqrt(n)` for the rarest sight that is new in its episode, where `n` counts how often that
+    sight was new. This joins the novelty of width-based planning (Lipovetzky et al. 2015) to
+    counts, and leaves nothing to train."""
+
+    def __init__(self, policy: Policy, device: torch.device) -> None:
+        self._policy = policy
+        self.counts = torch.zeros(COLOURS + PLACES, device=device)
+        self.seen = torch.zeros(0, len(self.counts), dtype=torch.bool, device=device)  # by column
+
+    def measure(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
+        """`[T + 1, B]`: the novelty to which each row led, with a mean of 1, and its hash."""
+        sights, first = self._sights(rollout), rollout.inputs.first
+        if len(self.seen) != first.shape[1]:
+            self.seen = self.seen.new_zeros(first.shape[1], len(self.counts))
+        new = torch.zeros_like(sights, dtype=torch.bool)
+        for t, row in enumerate(sights):
+            self.seen &= ~first[t, :, None]
+            new[t] = ~self.seen.gather(1, row)
+            self.seen.scatter_(1, row, True)
+        self.counts += sights[new].bincount(minlength=len(self.counts))
+        worth = self.counts.clamp(min=1).rsqrt()
+        worth[COLOURS:] *= PLACE_WEIGHT
+        novelty = ((worth[sights] * new).amax(2) * ~first).roll(-1, 0)
+        novelty *= rollout.live & ~rollout.terminated
+        novelty[-1] = 0
+        mean = novelty.sum() / rollout.live[:-1].sum().clamp(min=1)
+        return (novelty / mean.clamp(min=1e-9)).clamp(max=MOST_NOVELTY), sights.square().sum(2)
+
+    def _sights(self, rollout: Rollout) -> Tensor:
+        """`[T + 1, B, sights]`, as places in the tables."""
+        colours, numbers = [], []
+        for index, spec in enumerate(self._policy.team.actor_inputs):
+            x = rollout.inputs.obs[index].flatten(0, 1)
+            if isinstance(spec, Picture):
+                parts = x[..., -spec.channels :].permute(0, 3, 1, 2).split(64)
+                cell = [math.ceil(side / CELLS) for side in spec.size]
+                means = torch.cat([functional.avg_pool2d(part.float(), cell) for part in parts])
+                mixers = (torch.arange(spec.channels, device=x.device)[:, None] * 15 + 1) ** 2
+                colours.append(((means.flatten(2) / SHADE).long() * mixers).sum(1) % COLOURS)
+            else:
+                numbers.append((self._policy.normalizers[index](x) / STEP).floor().long())
+        cells = torch.cat([*colours, *numbers], 1)
+        places = (cells * 7919 + torch.arange(cells.shape[1], device=cells.device)) % PLACES
+        return torch.cat([*colours, COLOURS + places], 1).unflatten(0, rollout.live.shape)
+
+
+class BestFinds:
+    """The steps that led to the largest rewards and bonuses, to imitate (Oh et al. 2018). A policy
+    gradient uses a lucky episode once, and that is too little to make it happen again."""
+
+    def __init__(self, policy: Policy, runtime: Runtime) -> None:
+        self._policy, self._runtime = policy, runtime
+        self.rows: list[Tensor] = []  # each input, then the mask, `first`, the carry and the action
+        self.priority = np.zeros(0)
+
+    def add(self, rollout: Rollout, reward: Tensor, pictures: Tensor) -> None:
+        inputs = rollout.inputs
+        steps = pictures, inputs.first.cumsum(0), reward, rollout.live
+        columns = zip(*(x.T.tolist() for x in steps), strict=True)
+        new = np.array([_priorities(*column) for column in columns]).T.ravel()
+        priority = np.append(self.priority * UPDATE_DECAY, new)
+        best = np.argsort(-priority, kind="stable")[: min(KEPT_ROWS, np.count_nonzero(priority))]
+        if len(best):
+            arrays = *inputs.obs, inputs.mask, inputs.first, inputs.carry, rollout.acted.action
+            rows = [x.flatten(0, 1) for x in arrays]
+            if self.rows:
+                rows = list(map(torch.cat, zip(self.rows, rows, strict=True)))
+            index = self._runtime.upload(best)
+            self.rows, self.priority = [x.index_select(0, index) for x in rows], priority[best]
+
+    def loss(self) -> Tensor:
+        chances, rng = np.sqrt(self.priority), self._runtime.streams["finds"]
+        drawn = rng.choice(len(chances), REHEARSED_ROWS, p=chances / chances.sum())
+        index = self._runtime.upload(drawn)
+        *obs, mask, first, carry, action = (x.index_select(0, index)[None] for x in self.rows)
+        output = self._policy(Inputs(tuple(obs), mask, first, carry))
+        log_probs = masked_log_softmax(output.scores, mask)  # Q-values stand in for logits
+        taken = output.distribution._replace(log_probs=log_probs).log_prob(action)
+        even = ((log_probs * mask).sum(-1) / mask.sum(-1).clamp(min=1)).sum(-1)
+        return -(taken + EVEN_WEIGHT * even).mean()
+
+
+def _priorities(
+    pictures: list[int], episodes: list[int], rewards: list[float], live: list[bool]
+) -> list[float]:
+    """For one column's rows: the largest reward that follows, discounted. Detours get none, which
+    are the steps between two sightings of the same picture."""
+    last = {key: t for t, key in enumerate(zip(episodes, pictures, strict=True))}
+    way, t = [], 0
+    while (t := last[episodes[t], pictures[t]]) < len(pictures) - 1:
+        way.append(t)
+        t += 1
+    priorities, later = [0.0] * len(pictures), dict[int, float]()
+    for t in reversed(way):
+        later[episodes[t]] = max(rewards[t], STEP_DECAY * later.get(episodes[t], 0))
+        priorities[t] = later[episodes[t]] * live[t]
+    return priorities

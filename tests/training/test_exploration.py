@@ -1,0 +1,81 @@
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+
+import pixelpg
+from pixelpg.learning.exploration import _priorities
+from pixelpg.maths.rewards import informative_rewards
+from pixelpg.preprocessing.actions import describe_actions
+from pixelpg.storage.policies import load_policy
+from tests.plans import plan_for, trainer_for
+
+QUICK = {"env.count": 8, "learn.rollout_steps": 32, "ppo.epochs": 3, "optim.lr": 3e-3}
+
+
+class Hill(gym.Env):
+    """Pushing costs, and the cart rolls back. Only a long push reaches the top."""
+
+    observation_space, action_space = gym.spaces.Box(0, 10, (1,)), gym.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, scale=1.0):
+        self.scale = scale
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.height, self.time = 0.0, 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.height, self.time = max(0, self.height + float(action[0]) - 0.4), self.time + 1
+        top = self.height >= 6
+        reward = self.scale * (100 * top - 0.1 * float(action[0]) ** 2)
+        return np.float32([self.height]), reward, top, self.time == 100, {}
+
+
+def test_costs_of_acting_are_not_informative():
+    action = np.random.default_rng(0).normal(size=(500, 1))
+    reward, never = -0.1 * action[:, 0].clip(-1, 1) ** 2, np.zeros(500, bool)
+    sizes = partial(informative_rewards, action=action, actions=describe_actions(Hill.action_space))
+    assert not sizes(reward, never).any() and not sizes(np.full(500, -1.0), never).any()
+    assert sizes(np.full(500, -1.0), np.arange(500) == 7).nonzero()[0].tolist() == [7]
+    assert np.count_nonzero(sizes(reward + np.sin(np.arange(500)), never)) > 100
+    reward[9] += 0.5
+    assert sizes(reward, never) == pytest.approx(0.5 * (np.arange(500) == 9), abs=1e-6)
+
+
+def test_a_long_push_is_found_and_then_exploration_fades(tmp_path):
+    run = pixelpg.train(Hill, steps=6000, config=QUICK, out=tmp_path / "run")
+    assert run.random_score < 0 and pixelpg.evaluate(run).mean > 95
+    assert 95 < run.score < 100  # which holds no bonus
+    without = QUICK | {"learn.curiosity": 0}
+    assert pixelpg.train(Hill, steps=6000, config=without, out=tmp_path / "plain").score < 0
+
+
+def test_the_scale_of_the_reward_changes_nothing():
+    def learned(scale):
+        trainer = trainer_for(plan_for(QUICK, partial(Hill, scale)))
+        scores = [trainer.update(0)["score"] for _ in range(12)]
+        assert scores[-1] > 0
+        return trainer.policies["agent"].action_head.weight
+
+    assert torch.allclose(learned(2.0**-12), learned(2.0**8), atol=1e-5)
+
+
+def test_it_resumes_bit_for_bit_while_it_explores(tmp_path):
+    def train(name, **more):
+        return pixelpg.train(Hill, steps=1536, config=QUICK, out=tmp_path / name, **more)
+
+    train("halves", on_update=lambda update: update.step >= 768)
+    runs = train("whole"), pixelpg.resume(tmp_path / "halves")
+    whole, resumed = (load_policy(run).policies["agent"].state_dict() for run in runs)
+    assert all(torch.equal(whole[name], resumed[name]) for name in whole)
+
+
+def test_detours_and_other_episodes_get_no_credit_for_a_find():
+    pictures, episodes = [*"zabcbdaz"], [0, 1, 1, 1, 1, 1, 2, 2]
+    priorities = _priorities(pictures, episodes, [0, 0, 0, 0, 0, 1, 0, 0], [True] * 8)
+    assert np.flatnonzero(priorities).tolist() == [1, 4, 5]
+    assert priorities[1] < priorities[4] < priorities[5] == 1
