@@ -17,6 +17,7 @@ MOVING = {
 DEFAULTS: dict[str, dict[str, Any]] = {
     "pixels": {"ppo.gae_lambda": 0.85},
     "motion": MOVING,
+    "rare_reward": {"env.count": 8, "learn.rollout_steps": 128},  # to hold a whole way to a reward
     # Such episodes are often long and all of one length. Few at once let each learn from the last.
     "continuous": {"env.count": 4, "learn.rollout_steps": 256},
     "atari": MOVING | {"frames.size": 68},

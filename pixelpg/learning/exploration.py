@@ -17,7 +17,7 @@ from pixelpg.maths.rewards import informative_rewards
 from pixelpg.nets.policy import Inputs, Policy
 from pixelpg.specs import Picture, State
 
-ENOUGH_REWARDS = 150  # after which it has faded
+SEARCH_ENDS, REHEARSAL_ENDS = 100, 1000  # after so many informative rewards
 
 CELLS, SHADE = 17, 16  # a picture is read as so many cells a side, in shades of so many levels
 STEP = 0.25  # and a vector in steps of so many standard deviations
@@ -29,7 +29,8 @@ HELD_STEPS = 12  # on average
 LEAST_SHARE = 0.1  # of the columns that hold their actions, and of those that don't
 
 KEPT_ROWS, REHEARSED_ROWS = 1024, 32
-STEP_DECAY, UPDATE_DECAY = 0.9, 0.98  # of a row's priority: for each step to its find; with age
+# A row's priority falls with each step to the bonus or the reward that it led to, and with its age.
+BONUS_DECAY, REWARD_DECAY, UPDATE_DECAY = 0.9, 0.97, 0.98
 REHEARSAL_WEIGHT = 0.3
 EVEN_WEIGHT = 0.5  # of the other actions, which would else die out before their use is found
 
@@ -42,7 +43,7 @@ class Exploration:
         self._policy, self._runtime = policy, runtime
         self._novelty, self._finds = Novelty(policy, runtime.device), BestFinds(policy, runtime)
         self._found, self._unit = 0, 0.0  # informative rewards so far, and the largest
-        self._strength, self._share = 0.0, 0.5
+        self._searching, self._rehearsing, self._share = 0.0, 0.0, 0.5
         self._holding, self._noise = np.zeros(0, bool), np.zeros((0, 0), np.float32)
 
     def hold(self, noise: np.ndarray) -> np.ndarray:
@@ -57,24 +58,27 @@ class Exploration:
     @torch.no_grad()
     def reward(self, rollout: Rollout, weight: float) -> Tensor:
         """What to learn from: the game's reward in units of its largest, and the bonus."""
-        self._strength = max(0.0, 1 - self._found / ENOUGH_REWARDS) if weight else 0.0
-        if not self._strength:
+        self._searching, self._rehearsing = (
+            max(0.0, 1 - self._found / end) * bool(weight) for end in (SEARCH_ENDS, REHEARSAL_ENDS)
+        )
+        if not self._rehearsing:
             self._holding, self._finds = self._holding[:0], BestFinds(self._policy, self._runtime)
             return rollout.reward / (self._unit or 1)
         self._count_rewards(rollout)
         # Until something is found, there are only the costs of acting, which teach it to stop.
         reward = rollout.reward / (self._unit or math.inf)
         novelty, pictures = self._novelty.measure(rollout)
-        reward = reward + self._strength * weight * novelty
-        self._finds.add(rollout, reward, pictures)
+        bonus = self._searching * weight * novelty
+        self._finds.add(rollout, reward, bonus, pictures)
         self._choose_holders((novelty.sum(0) / rollout.live.sum(0).clamp(min=1)).cpu().numpy())
-        return reward
+        return reward + bonus
 
     def rehearse(self, batch: Batch) -> None:
         """Add its gradient to that of a batch, for any learner."""
-        if self._strength and self._finds.rows:
-            weight = REHEARSAL_WEIGHT * self._strength * batch.live.sum()
-            (weight * self._finds.loss()).backward()  # the optimiser divides by those rows
+        if self._finds.rows:
+            weight = REHEARSAL_WEIGHT * self._rehearsing * batch.live.sum()
+            loss = self._finds.loss(EVEN_WEIGHT * self._searching)
+            (weight * loss).backward()  # the optimiser divides by those rows
 
     def state_dict(self) -> State:
         own = {name: getattr(self, f"_{name}") for name in ("found", "unit", "share")}
@@ -106,7 +110,7 @@ class Exploration:
         elif 0 < holding.sum() < len(holding):
             better = novelty[holding].mean() > novelty[~holding].mean()
             self._share += 0.2 * ((1 - LEAST_SHARE if better else LEAST_SHARE) - self._share)
-        self._holding = rng.random(len(novelty)) < self._strength * self._share
+        self._holding = rng.random(len(novelty)) < self._searching * self._share
 
 
 class Novelty:
@@ -166,9 +170,9 @@ class BestFinds:
         self.rows: list[Tensor] = []  # each input, then the mask, `first`, the carry and the action
         self.priority = np.zeros(0)
 
-    def add(self, rollout: Rollout, reward: Tensor, pictures: Tensor) -> None:
+    def add(self, rollout: Rollout, reward: Tensor, bonus: Tensor, pictures: Tensor) -> None:
         inputs = rollout.inputs
-        steps = pictures, inputs.first.cumsum(0), reward, rollout.live
+        steps = pictures, inputs.first.cumsum(0), reward, bonus, rollout.live
         columns = zip(*(x.T.tolist() for x in steps), strict=True)
         new = np.array([_priorities(*column) for column in columns]).T.ravel()
         priority = np.append(self.priority * UPDATE_DECAY, new)
@@ -181,7 +185,7 @@ class BestFinds:
             index = self._runtime.upload(best)
             self.rows, self.priority = [x.index_select(0, index) for x in rows], priority[best]
 
-    def loss(self) -> Tensor:
+    def loss(self, even_weight: float) -> Tensor:
         chances, rng = np.sqrt(self.priority), self._runtime.streams["finds"]
         drawn = rng.choice(len(chances), REHEARSED_ROWS, p=chances / chances.sum())
         index = self._runtime.upload(drawn)
@@ -190,21 +194,29 @@ class BestFinds:
         log_probs = masked_log_softmax(output.scores, mask)  # Q-values stand in for logits
         taken = output.distribution._replace(log_probs=log_probs).log_prob(action)
         even = ((log_probs * mask).sum(-1) / mask.sum(-1).clamp(min=1)).sum(-1)
-        return -(taken + EVEN_WEIGHT * even).mean()
+        return -(taken + even_weight * even).mean()
 
 
 def _priorities(
-    pictures: list[int], episodes: list[int], rewards: list[float], live: list[bool]
+    pictures: list[int],
+    episodes: list[int],
+    rewards: list[float],
+    bonuses: list[float],
+    live: list[bool],
 ) -> list[float]:
-    """For one column's rows: the largest reward that follows, discounted. Detours get none, which
-    are the steps between two sightings of the same picture."""
+    """For one column's rows: the largest reward or bonus that follows, discounted. Detours get
+    none, which are the steps between two sightings of the same picture."""
     last = {key: t for t, key in enumerate(zip(episodes, pictures, strict=True))}
     way, t = [], 0
     while (t := last[episodes[t], pictures[t]]) < len(pictures) - 1:
         way.append(t)
         t += 1
-    priorities, later = [0.0] * len(pictures), dict[int, float]()
+    priorities, later = [0.0] * len(pictures), dict[int, tuple[float, float]]()
     for t in reversed(way):
-        later[episodes[t]] = max(rewards[t], STEP_DECAY * later.get(episodes[t], 0))
-        priorities[t] = later[episodes[t]] * live[t]
+        reward, bonus = later.get(episodes[t], (0, 0))
+        later[episodes[t]] = (
+            max(rewards[t], REWARD_DECAY * reward),
+            max(bonuses[t], BONUS_DECAY * bonus),
+        )
+        priorities[t] = max(later[episodes[t]]) * live[t]
     return priorities

@@ -30,15 +30,12 @@ def choose_recipe(asked: Config, trial: Trial) -> Recipe:
         recipe.reasons.append("its frames come stacked")
     if name in ("pixels", "motion") and pictures:
         _fit_size(recipe, pictures)
-    if name == "motion":
-        _fit_motion(recipe, trial)
-    if (
-        (name != "pixels" or trial.agents.turns)
-        and trial.played
-        and trial.played.informative < trial.played.steps / RARE
-    ):
+    played, long = trial.played, name != "pixels" or trial.agents.turns
+    if played and long and played.informative < played.steps / RARE:
         recipe.additions.append("rare_reward")
         recipe.reasons.append("random play seldom or never found a reward")
+    if name == "motion":
+        _fit_motion(recipe, trial)
     if any(len(team.actor_inputs) > 1 for team in trial.specs.teams.values()) and pictures:
         recipe.additions.append("several_inputs")
     if trial.agents.play_each_other(asked):
@@ -46,6 +43,8 @@ def choose_recipe(asked: Config, trial: Trial) -> Recipe:
         recipe.reasons.append(
             "its players are rivals, so it plays itself and is scored by its wins"
         )
+        if played and played.informative > played.steps / 2:  # as in rock-paper-scissors
+            recipe.additions.append("matrix_game")
     if trial.agents.turns:
         recipe.additions.append("turns")
     if asked.demos.path:

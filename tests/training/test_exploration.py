@@ -76,6 +76,6 @@ def test_it_resumes_bit_for_bit_while_it_explores(tmp_path):
 
 def test_detours_and_other_episodes_get_no_credit_for_a_find():
     pictures, episodes = [*"zabcbdaz"], [0, 1, 1, 1, 1, 1, 2, 2]
-    priorities = _priorities(pictures, episodes, [0, 0, 0, 0, 0, 1, 0, 0], [True] * 8)
+    priorities = _priorities(pictures, episodes, [0, 0, 0, 0, 0, 1, 0, 0], [0] * 8, [True] * 8)
     assert np.flatnonzero(priorities).tolist() == [1, 4, 5]
     assert priorities[1] < priorities[4] < priorities[5] == 1
