@@ -21,7 +21,7 @@ from pixelpg.config.settings import Config, EnvSettings
 from pixelpg.envs.backends.process import ProcessBackend
 from pixelpg.envs.backends.serial import LIVES_KEY, Backend, SerialBackend
 from pixelpg.envs.backends.vector import VectorBackend
-from pixelpg.envs.batch import SEED_HALF, EnvBatch, Episode, Rows, TimeStep, play_at_random, results
+from pixelpg.envs.batch import SEED_HALF, EnvBatch, Episode, Rows, TimeStep, play_at_random
 from pixelpg.envs.emulator import ATARI_FRAME_SKIP, Emulator, find_emulator
 from pixelpg.envs.make import make_env, may_be_blind
 from pixelpg.envs.wrappers import takes_turns, time_limit, unsaved_statistics
@@ -49,7 +49,7 @@ class RandomPlay:
     episodes: list[Episode] = field(default_factory=list)
     unfinished: bool = False  # an episode was given up, so those that ended are the short ones
     rewards: Counter[float] = field(default_factory=Counter)
-    by_wins: bool = False  # a score is 1 for a win and else 0, with the seats taken in turn
+    by_wins: bool = False  # a score is the share of the seats that won
     informative: int = 0  # steps that tell good play from bad
     changed: dict[str, bool] = field(default_factory=dict)  # whether each input ever did, by name
     moved: bool = False  # a picture changed within an episode
@@ -62,7 +62,7 @@ class RandomPlay:
         """None, rather than a sample that leaves the long episodes out."""
         episodes = [] if self.unfinished else self.episodes
         if self.by_wins:
-            return (results(episodes) > 0).astype(float).tolist()
+            return [fmean(x.result(i) > 0 for i in range(len(x.seat_scores))) for x in episodes]
         return [episode.score for episode in episodes]
 
     def shows_rivals(self, turns: bool) -> bool:

@@ -30,6 +30,7 @@ _IGNORED = (
     *("env.backend", "env.timeout", "gpu.graphs", "eval.every", "eval.episodes", "env.info"),
 )
 MOST_IN_A_LABEL = 4  # settings; past that, a run's path names its group
+MATCH_GAMES = 100  # about so many lie behind each score of rivals
 
 
 class Found(NamedTuple):
@@ -112,14 +113,15 @@ def with_scores(histories: Sequence[History]) -> list[History]:
 def _read(found: Found) -> History:
     folder = RunFolder.existing(found.path)
     rows, ended, lines = [], 0, folder.read_metrics()
-    for line in lines:
+    matches = [line for line in lines if "best_step" in line]  # rivals have no score between them
+    for line in matches or lines:
         total = line.get("episodes")
         if isinstance(total, int) and "episode_return" in line:
             row = line["step"], line["seconds"], line["episode_return"], max(total - ended, 1)
         elif total == ended:
             continue
         else:  # a log with only the three fields that every log has
-            row = line["step"], line["seconds"], line["score"], 1
+            row = line["step"], line["seconds"], line["score"], MATCH_GAMES if matches else 1
         ended = total if isinstance(total, int) else ended
         if all(map(_is_number, row)):
             rows.append(row)

@@ -119,7 +119,7 @@ def diagnose_rivals(last: Line, baseline: Baseline | None, games: int) -> Diagno
     verdict = f"It wins {last['score']:.0%} of {games:,} games against random play"
     if baseline:
         verdict += f", where a random player wins {baseline.score:.0%}"
-        error = 0.5 * math.sqrt(1 / games + 1 / baseline.episodes)
+        error = math.sqrt(0.25 / games + baseline.deviation**2 / baseline.episodes)
         if last["score"] - baseline.score < min(SIGNIFICANT * error, (1 - baseline.score) / 2):
             return Diagnosis(f"{verdict}. That isn't clearly more.", TOO_SHORT)
     step = last.get("best_step", 0)
