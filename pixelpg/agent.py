@@ -71,6 +71,11 @@ class Agent:
     ) -> dict[str, Any]:
         self._scales.see(observations)
         raw = self._preprocessor.reader.read(observations, masks)
+        for (seat, team), mask in zip(self._specs.agents.items(), raw.mask[0], strict=True):
+            if self._specs.turns and team.masked and seat in observations and mask is None:
+                raise InputError(
+                    f'give the legal moves too: mask={{{seat!r}: info["action_mask"]}}.'
+                )
         self._preprocessor.see(raw)
         actions, probabilities = {}, {}
         for name, actor in self._actors.items():

@@ -49,7 +49,7 @@ def train(
     assignments: Assignments = None,
     steps: Steps = None,
     stop_at: Annotated[
-        float | None, Option(metavar="SCORE", help="Stop when the last 20 episodes average this.")
+        float | None, Option(metavar="SCORE", help="Stop when the training score reaches this.")
     ] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Seed of every random stream.")] = None,
     device: Device = None,

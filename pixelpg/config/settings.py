@@ -269,7 +269,7 @@ class Config(LearnerSettings):
     steps: Whole = 100_000
     """Steps to train for, summed over workers. With demonstrations, 0 only imitates."""
     stop_at: Real | None = None
-    """Stop once the mean of the last 20 episodes reaches this."""
+    """Stop once the mean of the last 20 episodes, or the share that rivals win, reaches this."""
     seed: Whole = 0
     """Seed of every random stream."""
     device: Annotated[str, AnyCase] = "auto"
@@ -284,6 +284,8 @@ class Config(LearnerSettings):
     """How many checkpoints are kept."""
     sharing: Annotated[Literal["name", "none"], AnyCase, Fixed.BY_CHECKPOINT] = "name"
     """`name`: agents such as `red_0` and `red_1` share weights. `none`: each learns apart."""
+    rivals: Annotated[bool | None, Fixed.BY_CHECKPOINT] = None
+    """Whether the agents play against each other. If it isn't set, random play decides."""
     env: EnvSettings = EnvSettings()
     game: GameSettings = GameSettings()
     frames: Annotated[FrameSettings, Fixed.BY_CHECKPOINT] = FrameSettings()

@@ -55,9 +55,9 @@ class Episode(NamedTuple):
     seat_scores: Sequence[float] = ()  # each agent's own
 
     def result(self, seat: int) -> int:
-        """1 if this agent scored more than all the others, 0 if it tied for that, and else -1."""
-        others = [*self.seat_scores[:seat], *self.seat_scores[seat + 1 :]]
-        return int(np.sign(self.seat_scores[seat] - max(others)))
+        """0 if all agents scored the same, and else 1 if none scored more than this one, or -1."""
+        best = max(self.seat_scores)
+        return 0 if best == min(self.seat_scores) else 1 if self.seat_scores[seat] == best else -1
 
 
 def results(episodes: Sequence[Episode]) -> np.ndarray:

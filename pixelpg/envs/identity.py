@@ -9,6 +9,7 @@ import functools
 import hashlib
 import inspect
 import json
+import re
 import sys
 import sysconfig
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ from pixelpg.envs.wrappers import layers
 
 _PLAIN = int, float, str, bytes, tuple, np.generic, type(None)
 _LIBRARIES = {Path(sysconfig.get_path("stdlib")), Path(__file__).parents[1]}
+_ZOO_GAME = re.compile(r"(?:pettingzoo\.)?(atari|butterfly|classic|sisl)[./:](\w+?)[-_]v(\d+)")
 # These change how a game is stepped or seen, and not what a score in it means.
 _INCIDENTAL = {"id", "info", "count", "backend", "timeout", "from_pixels", "frame_skip"}
 
@@ -86,6 +88,8 @@ def _maker(ref: CodeRef) -> Any:
         return ref.target
     if ref.is_whole_game:
         return ref.for_sharing() if ref.is_url else Path(ref).expanduser().read_bytes()
+    if zoo := _ZOO_GAME.match(ref):  # it has an id and several import paths
+        return list(zoo.groups())
     found = getattr(ref.import_module(), ref.name, None) if ref.is_code else None
     if found is None and (spec := gym.registry.get(ref.name)):
         entry = spec.entry_point

@@ -38,7 +38,9 @@ from pixelpg.specs import SOLO, AgentSpecs, Input
 FIRST_STEPS = 5
 MOST_STEPS, MOST_EPISODES = 1000, 100
 PATIENT_STEPS = 2000  # of an episode that is under way when there has been enough play
-SEVERAL = 10  # episodes, from which their scores show how the agents stand to each other
+SEVERAL = 4  # episodes, from which their scores show how the agents stand to each other
+OPPOSED = 0.15  # the variance of rivals' total score, at most, as a share of that of their own
+LONGER_FOR_TURNS = 20  # times as much play, until some game has shown who gains and who loses
 AT_LIMIT = 1 / 8  # of the episodes. Where quick deaths end them, the longest are rare.
 
 
@@ -66,15 +68,13 @@ class RandomPlay:
         return [episode.score for episode in episodes]
 
     def shows_rivals(self, turns: bool) -> bool:
-        """Whether the agents' scores add up to 0, or one's gain mostly comes with another's loss.
-        Agents that take turns are rivals unless their scores say otherwise."""
-        scores = np.array([episode.seat_scores for episode in self.episodes])
-        if not scores.any():
-            return turns
-        if not (turns or scores.shape[1] == 2):
+        """Whether, in the episodes that have a winner, one's gain is the others' loss."""
+        decided = [x.seat_scores for x in self.episodes if len(set(x.seat_scores)) > 1]
+        if not decided or not (turns or len(decided[0]) == 2):
             return False
-        totals = scores.sum(1)
-        opposed = len(scores) >= SEVERAL and totals.var() < scores.var(0).sum() / 2
+        scores = np.array(decided)
+        totals, varied = scores.sum(1), scores.var(0).sum()
+        opposed = len(scores) >= SEVERAL and totals.var() < OPPOSED * varied
         return bool(opposed or abs(totals).max() < 1e-6 * abs(scores).max())
 
     @property
@@ -104,7 +104,7 @@ class RandomPlay:
 
     def watch(self, before: Rows, after: Rows) -> None:
         """Take note of one team's step."""
-        self.rewards.update(after.reward[before.live].tolist())
+        self.rewards.update(after.reward[before.live | (after.reward != 0)].tolist())
         if after.first[0] or after.terminated[0] or not before.live[0]:
             return
         for old, new in zip(before.obs, after.obs, strict=True):
@@ -163,7 +163,8 @@ def try_game(asked: Config) -> Trial:
             f"the pictures of {settings.id} never change, and it has no render mode. Let the "
             "function that makes it take render_mode, and pass that on."
         )
-    agents = dataclasses.replace(trial.agents, rivals=played.shows_rivals(agents.turns))
+    rivals = played.shows_rivals(agents.turns) if asked.rivals is None else asked.rivals
+    agents = dataclasses.replace(trial.agents, rivals=rivals and len(agents.spaces) > 1)
     played.by_wins = agents.play_each_other(asked)
     return dataclasses.replace(trial, agents=agents, played=played)
 
@@ -199,10 +200,12 @@ def try_game_for(specs: AgentSpecs, settings: EnvSettings, other_game: bool = Fa
     return trial
 
 
-def named_inputs(timestep: TimeStep, specs: AgentSpecs) -> dict[str, np.ndarray]:
-    """The inputs of each team's first member."""
+def named_inputs(
+    timestep: TimeStep, specs: AgentSpecs, rows: int | slice = 0
+) -> dict[str, np.ndarray]:
+    """By default, the inputs of each team's first member."""
     return {
-        input_name(specs, name, spec): values[0]
+        input_name(specs, name, spec): values[rows]
         for name, team in specs.teams.items()
         for spec, values in zip(team.inputs, timestep.teams[name].obs, strict=True)
     }
@@ -301,9 +304,9 @@ def _random_play(envs: EnvBatch) -> RandomPlay:
     played, start, taken = RandomPlay(), time.perf_counter(), dict[str, np.ndarray]()
     timesteps, outcomes = play_at_random(envs, SEED_HALF, taken=taken), defaultdict(list)
     before = next(timesteps)
-    first = named_inputs(before, envs.specs)
+    first = named_inputs(before, envs.specs, slice(None))
     played.changed = dict.fromkeys(first, False)
-    counted = np.ones(envs.count, bool)
+    counted, scored = np.ones(envs.count, bool), 0
     with progress("Steps of random play", None) as advance:
         for step, timestep in enumerate(timesteps, 1):
             played.steps += timestep.steps
@@ -313,16 +316,20 @@ def _random_play(envs: EnvBatch) -> RandomPlay:
                 live = before.teams[name].live
                 outcomes[name].append((rows.reward[live], rows.terminated[live], taken[name][live]))
             if not all(played.changed.values()):
-                for name, values in named_inputs(timestep, envs.specs).items():
+                for name, values in named_inputs(timestep, envs.specs, slice(None)).items():
                     played.changed[name] |= not np.array_equal(first[name], values)
             before = timestep
             advance()
-            if step >= MOST_STEPS or len(played.episodes) >= MOST_EPISODES:
+            scored += sum(any(episode.seat_scores) for episode in timestep.episodes)
+            share = max(step / MOST_STEPS, len(played.episodes) / MOST_EPISODES)
+            if share >= (LONGER_FOR_TURNS if envs.specs.turns and scored < 2 * SEVERAL else 1):
                 counted &= envs.live.any(1) & (envs.lengths > 0)  # those under way are played out
                 if not counted.any() or envs.lengths[counted].max() >= PATIENT_STEPS:
                     break
     for name, steps in outcomes.items():
         reward, terminated, action = map(np.concatenate, zip(*steps, strict=True))
+        # Where episodes all end at one time, it is the game's own limit that ends them.
+        terminated &= len(played.episodes) < 2 or len({x.length for x in played.episodes}) > 1
         sizes = informative_rewards(reward, terminated, action, envs.specs.teams[name].actions)
         played.informative += int(np.count_nonzero(sizes))
     played.unfinished = bool(counted.any())

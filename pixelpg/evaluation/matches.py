@@ -2,9 +2,7 @@
 
 import copy
 import os
-import re
 from collections.abc import Callable, Sequence
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -13,8 +11,9 @@ from pixelpg.agent import Agent
 from pixelpg.config.code_refs import CodeRef
 from pixelpg.config.settings import EnvSettings
 from pixelpg.datasets.likelihood import LoggedActions
-from pixelpg.envs.backends.serial import Backend
+from pixelpg.envs.backends.serial import Backend, GlobalGenerators
 from pixelpg.envs.batch import EnvBatch, TimeStep
+from pixelpg.envs.identity import declared, identify
 from pixelpg.envs.trial import try_game_for
 from pixelpg.errors import EnvFault, InputError, RunError, flag
 from pixelpg.preprocessing.actions import ActionCodec
@@ -22,6 +21,8 @@ from pixelpg.preprocessing.observations import pick
 from pixelpg.preprocessing.preprocessor import ByTeam, RawStep
 from pixelpg.specs import AgentSpecs
 from pixelpg.storage.policies import SavedPolicy, load_policy
+from pixelpg.storage.provenance import Provenance
+from pixelpg.storage.runs import RunFolder
 
 RANDOM = "random"
 Against = Any  # "random", a run or policy file, a function, or its import path
@@ -54,12 +55,7 @@ class Opponent:
         ref = CodeRef.of(against)
         if is_run(against):
             saved = load_policy(against, trust)
-            if _game_name(saved.env) not in map(_game_name, game):
-                raise InputError(
-                    f"{ref} was trained on {saved.env.id}, and can't be the opponent in "
-                    f"{game[0].id}. Give a run of that game."
-                )
-            try_game_for(saved.specs, game[0])
+            _check_same_game(against, saved, game)
             return cls(ref.for_sharing(), saved)
         if not (ref.is_code and callable(function := ref.load())):
             raise InputError(
@@ -80,8 +76,14 @@ class Opponent:
         if self._saved:
             agent = Agent(self._saved, int(rng.integers(2**62)))
             return lambda seat, seen, mask: agent.act({seat: seen}, {seat: mask})[seat]
-        function = self._function
-        return (lambda _, seen, __: function(seen)) if function else at_random
+        function, generators, seeds = self._function, GlobalGenerators(), [int(rng.integers(2**32))]
+
+        def call(seat: str, seen: Any, mask: np.ndarray) -> Any:
+            assert function
+            with generators.of(0, seeds.pop() if seeds else None):  # so that its luck repeats
+                return function(seen)
+
+        return call if function else at_random
 
 
 class Match(EnvBatch):
@@ -147,14 +149,23 @@ class Match(EnvBatch):
         return flat
 
 
+def _check_same_game(run: Any, saved: SavedPolicy, game: Sequence[EnvSettings]) -> None:
+    theirs, code = Provenance.of(RunFolder.around(run)).game, identify(game[0]).code
+    if not theirs.code:  # a policy file on its own has only its game's name
+        same = saved.env.id.name == game[0].id.name
+        theirs = declared(saved.env)._replace(code=None if same else "another")
+    differences = min((declared(x)._replace(code=code).differences(theirs) for x in game), key=len)
+    try:
+        if differences:
+            raise InputError(f"the games differ in {differences[0]}. Give a run of this game.")
+        try_game_for(saved.specs, game[0])
+    except InputError as error:
+        raise InputError(
+            f"{os.fspath(run)} was trained on {saved.env.id}, and can't be the opponent: {error}"
+        ) from None
+
+
 def is_run(against: Against) -> bool:
     named = isinstance(against, str | os.PathLike) and against != RANDOM
     path = os.path.expanduser(against) if named else ""  # noqa: PTH111
     return os.path.exists(path) and not path.endswith(".py")  # noqa: PTH110 (it never raises)
-
-
-def _game_name(env: EnvSettings) -> str:
-    """The same for a PettingZoo game's id and its module, and for a file wherever it lies."""
-    ref = env.id.for_sharing()
-    file = PurePath(ref.location).name if ref.location.endswith(".py") else ""
-    return file + re.sub(r".*/", "", ref.name).replace("-v", "_v")

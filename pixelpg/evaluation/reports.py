@@ -39,7 +39,7 @@ class Report(dict[str, Any]):
 
 def describe_evaluation(report: Report) -> str:
     if "runs" in report:
-        rows = [[each["path"], each["env"], *_figure(*supported(each))] for each in report["runs"]]
+        rows = [[x["path"], x["env"], *_figure(*supported(x)), _wins(x)] for x in report["runs"]]
         return f"Mean scores\n{_table(rows)}"
     text = _describe_estimates(report) if "estimates" in report else _describe_episodes(report)
     if "checkpoints" not in report:
@@ -88,6 +88,12 @@ def _describe_episodes(report: Report) -> str:
     if len(report["returns"]) > 1 and len(set(report["returns"])) == 1:
         text += "\nAll scored the same, so the intervals say nothing about rarer outcomes."
     return text
+
+
+def _wins(report: Report) -> str:
+    if "against" not in report:
+        return ""
+    return f"wins {report['wins'] / len(report['returns']):.0%} against {report['against']}"
 
 
 def _results(report: Report) -> list[list[str]]:

@@ -18,6 +18,7 @@ from pixelpg.nets.policy import Inputs, Policy
 from pixelpg.specs import Picture, State
 
 SEARCH_ENDS, REHEARSAL_ENDS = 100, 1000  # after so many informative rewards
+COSTS_IN_A_UNIT = 30  # of reward, until one is found
 
 CELLS, SHADE = 17, 16  # a picture is read as so many cells a side, in shades of so many levels
 STEP = 0.25  # and a vector in steps of so many standard deviations
@@ -29,8 +30,9 @@ HELD_STEPS = 12  # on average
 LEAST_SHARE = 0.1  # of the columns that hold their actions, and of those that don't
 
 KEPT_ROWS, REHEARSED_ROWS = 1024, 32
+MOST_ROWS, REWARDING = 4096, 0.1  # more are kept if they have this priority, as few bonuses do
 # A row's priority falls with each step to the bonus or the reward that it led to, and with its age.
-BONUS_DECAY, REWARD_DECAY, UPDATE_DECAY = 0.9, 0.97, 0.98
+BONUS_DECAY, REWARD_DECAY, UPDATE_DECAY = 0.9, 0.99, 0.98
 REHEARSAL_WEIGHT = 0.3
 EVEN_WEIGHT = 0.5  # of the other actions, which would else die out before their use is found
 
@@ -66,7 +68,8 @@ class Exploration:
             return rollout.reward / (self._unit or 1)
         self._count_rewards(rollout)
         # Until something is found, there are only the costs of acting, which teach it to stop.
-        reward = rollout.reward / (self._unit or math.inf)
+        dearest = float((rollout.reward * rollout.live)[:-1].abs().max())
+        reward = rollout.reward / (self._unit or COSTS_IN_A_UNIT * dearest or 1)
         novelty, pictures = self._novelty.measure(rollout)
         bonus = self._searching * weight * novelty
         self._finds.add(rollout, reward, bonus, pictures)
@@ -176,7 +179,8 @@ class BestFinds:
         columns = zip(*(x.T.tolist() for x in steps), strict=True)
         new = np.array([_priorities(*column) for column in columns]).T.ravel()
         priority = np.append(self.priority * UPDATE_DECAY, new)
-        best = np.argsort(-priority, kind="stable")[: min(KEPT_ROWS, np.count_nonzero(priority))]
+        room = np.clip(np.count_nonzero(priority > REWARDING), KEPT_ROWS, MOST_ROWS)
+        best = np.argsort(-priority, kind="stable")[: min(room, np.count_nonzero(priority))]
         if len(best):
             arrays = *inputs.obs, inputs.mask, inputs.first, inputs.carry, rollout.acted.action
             rows = [x.flatten(0, 1) for x in arrays]

@@ -11,7 +11,7 @@ ENDING_STEPS = 100  # an ending is worth so many steps' pay, about the discount'
 def informative_rewards(
     reward: np.ndarray, terminated: np.ndarray, action: np.ndarray, actions: Actions
 ) -> np.ndarray:
-    """For each step, the size of the reward that its flat action doesn't explain, or 0.
+    """For each step, the size of its reward if that is more than a cost of its flat action, or 0.
 
     Where every step pays or costs something, an ending counts too, since it stops that.
     """
@@ -26,6 +26,9 @@ def informative_rewards(
         weights = np.linalg.lstsq(features[usual], reward[usual])[0]
         error = abs(reward - features @ weights)
         usual = error <= np.quantile(error, 1 - OUTLIERS)
-    least = max(reward[usual].std(), 1e-4 * abs(reward).max())
+    rounding = 1e-4 * abs(reward).max()
+    error *= error > max(reward[usual].std(), rounding)
+    if np.ptp(reward[usual]) > rounding:  # pay for some actions is no cost
+        error = np.maximum(error, reward)
     ending = terminated * ENDING_STEPS * abs(np.median(reward))
-    return np.maximum(error * (error > least), ending)
+    return np.maximum(error, ending)

@@ -91,7 +91,11 @@ def _unused_by_run(asked: Config, config: Config, trial: Trial, specs: AgentSpec
         yield config.eval.every > config.steps, "eval", "eval.every is more than steps"
         yield not config.eval.every, "eval.episodes", "eval.every is 0"
     yield not config.demos.path, "demos", "there are no demonstrations"
-    yield len(specs.agents) == 1, "sharing neighbours learn.central_critic", "there is one agent"
+    yield (
+        len(specs.agents) == 1,
+        "sharing rivals neighbours learn.central_critic",
+        "there is one agent",
+    )
     links = config.neighbours
     linked = links.observations or links.rewards
     yield not (linked or links.fingerprints), "neighbours", "nothing is shared with neighbours"

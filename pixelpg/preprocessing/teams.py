@@ -97,7 +97,7 @@ def _group(game: Agents, config: Config) -> dict[str, tuple[str, ...]]:
         if any(likeness(agent) != likeness(agents[0]) for agent in agents):
             raise InputError(f"the agents of teams.{name} have different spaces. Split the team.")
     by_stem: dict[str, list[str]] = {}
-    apart = config.sharing == "none" or (game.rivals and game.one_view)
+    apart = config.sharing == "none" or (game.one_view and (game.rivals or game.turns))
     for agent in game.spaces:
         if agent not in named:
             stem = re.sub(r"[_\- ]?\d+$", "", agent) or "agents"
@@ -121,6 +121,11 @@ def _group(game: Agents, config: Config) -> dict[str, tuple[str, ...]]:
 
 def check_team_names(config: Config, teams: Collection[str]) -> None:
     for name in config.teams.keys() - teams:
+        if load := config.teams[name].load:
+            raise InputError(
+                f"the policy in {load} is for a team {name!r}, and this game's teams are "
+                f"{list(teams)}. Load it into each that should have it, with teams.NAME.load."
+            )
         raise InputError(
             f"there is no team {name!r}.{suggest(name, teams)} The teams are {list(teams)}."
         )

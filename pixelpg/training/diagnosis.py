@@ -114,8 +114,9 @@ def diagnose(
     )
 
 
-def diagnose_rivals(last: Line, baseline: Baseline | None, games: int) -> Diagnosis:
+def diagnose_rivals(lines: Sequence[Line], baseline: Baseline | None, games: int) -> Diagnosis:
     """From the last evaluation, of so many games against each opponent."""
+    last = lines[-1]
     verdict = f"It wins {last['score']:.0%} of {games:,} games against random play"
     if baseline:
         verdict += f", where a random player wins {baseline.score:.0%}"
@@ -123,6 +124,8 @@ def diagnose_rivals(last: Line, baseline: Baseline | None, games: int) -> Diagno
         if last["score"] - baseline.score < min(SIGNIFICANT * error, (1 - baseline.score) / 2):
             return Diagnosis(f"{verdict}. That isn't clearly more.", TOO_SHORT)
     step = last.get("best_step", 0)
+    if step <= lines[0]["step"]:
+        return Diagnosis(f"{verdict}. It never clearly outplayed its first self.", TOO_SHORT)
     trend = "was still improving" if step > 0.75 * last["step"] else "had levelled off"
     return Diagnosis(
         f"{verdict}. It last outplayed its best earlier self at step {step:,}, so it {trend}.", None
@@ -138,7 +141,7 @@ def conclude(trainer: Trainer, folder: RunFolder, hook_name: str) -> str:
         )
     lines, baseline, teams = folder.read_metrics(), trainer.plan.baseline, trainer.specs.teams
     if trainer.specs.rivals and stats.step:
-        verdict, cause = diagnose_rivals(lines[-1], baseline, config.eval.episodes)
+        verdict, cause = diagnose_rivals(lines, baseline, config.eval.episodes)
     elif len(teams) == 1 and stats.step:
         scores, (team,) = [recent[0] for recent in stats.recent], teams.values()
         blank = _saw_nothing(trainer)

@@ -64,7 +64,12 @@ class Judge:
         wins = float((results(self._play(saved, Opponent())) > 0).mean())
         line, gain = {"score": wins, "eval_score": wins}, math.inf
         if self._best and self.best_score is not None:
-            margin = float(results(self._play(saved, Opponent(saved=self._best))).mean()) / 2
+            games = self._play(saved, Opponent(saved=self._best))
+            seats = len(saved.specs.agents)
+            # Beside the other seats' results, so that equals are even however many play.
+            total = fmean(sum(map(game.result, range(seats))) for game in games)
+            ours = float(results(games).mean())
+            margin = (ours - (total - ours) / (seats - 1)) / 4
             line["against_best"], gain = 0.5 + margin, margin + wins - self.best_score
         if not self._best or gain > CLEAR_GAIN / math.sqrt(self._count):
             self._best = copy.deepcopy(saved)

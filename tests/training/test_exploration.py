@@ -42,6 +42,7 @@ def test_costs_of_acting_are_not_informative():
     assert not sizes(reward, never).any() and not sizes(np.full(500, -1.0), never).any()
     assert sizes(np.full(500, -1.0), np.arange(500) == 7).nonzero()[0].tolist() == [7]
     assert np.count_nonzero(sizes(reward + np.sin(np.arange(500)), never)) > 100
+    assert np.count_nonzero(sizes(action[:, 0].clip(-1, 1), never)) > 200  # pay for pushing
     reward[9] += 0.5
     assert sizes(reward, never) == pytest.approx(0.5 * (np.arange(500) == 9), abs=1e-6)
 

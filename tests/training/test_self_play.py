@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from pixelpg.agent import Agent
 from pixelpg.storage.policies import load_policy
 from pixelpg.storage.runs import RunFolder
 from tests.plans import plan_for, trainer_for
-from tests.rival_games import SEATS, Nim, RockPaperScissors, Scripted, take_one, take_three
+from tests.rival_games import SEATS, Nim, RockPaperScissors, Scripted, Turns, take_one, take_three
 
 NIM = "tests.rival_games:Nim"
 BRIEF = {"env.count": 4, "learn.rollout_steps": 16, "eval.episodes": 16, "eval.every": 128}
@@ -160,9 +161,56 @@ def test_a_match_is_filmed(nim, tmp_path):
 
 def test_pettingzoos_board_games_train_as_they_come(tmp_path):
     run = pixelpg.train("classic/tictactoe_v3", steps=1, config=BRIEF, out=tmp_path / "run")
+    assert pixelpg.evaluate(run, env="pettingzoo.classic.tictactoe_v3:env", against=run, episodes=2)
     specs = load_policy(run).specs
     assert specs.rivals and specs.turns and specs.pictures[0].shape == (3, 3, 2)
 
 
 def test_agents_that_cooperate_are_no_rivals():
     assert not plan_for({}, "mpe2.simple_spread_v4:env").specs.rivals
+
+
+class Rare(Turns):
+    """One move decides it, and most games are blank."""
+
+    def __init__(self, *outcomes, seats=SEATS):
+        self.outcomes, self.possible_agents = outcomes, list(seats)
+
+    def move(self, seat, action):
+        drawn = self.rng.integers(len(self.outcomes) * 100)
+        return None, self.outcomes[drawn] if drawn < len(self.outcomes) else [0] * len(self.agents)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "rivals"),
+    [([(1, 0), (0, 1)], True), ([(1, 1)], False), ([(1, 0)], False), ([(0, 0)], False)],
+)
+def test_rare_scores_tell_rivals_from_partners(outcomes, rivals):
+    assert plan_for({}, partial(Rare, *outcomes)).specs.rivals == rivals
+
+
+def test_partners_win_together_and_equals_are_even(tmp_path):
+    class Table(Rare):
+        def move(self, seat, action):
+            return None, self.outcomes[0]
+
+    for name, (outcome, share) in {
+        "pairs": ((1, -1) * 2, 0.5),
+        "one": ((3, -1, -1, -1), 0.25),
+    }.items():
+        game = partial(Table, outcome, seats="nesw")
+        run = pixelpg.train(game, steps=128, config=BRIEF, out=tmp_path / name)
+        assert (run.score, RunFolder(run).read_metrics()[-1]["against_best"]) == (share, 0.5)
+
+
+def test_an_opponents_luck_repeats(nim):
+    def lucky(seen):
+        return np.random.choice(np.flatnonzero(seen["action_mask"]))
+
+    first, second = (pixelpg.evaluate(nim, against=lucky, episodes=40).lengths for _ in range(2))
+    assert first == second
+
+
+def test_a_seat_is_not_played_without_its_mask(nim):
+    with pytest.raises(pixelpg.InputError, match="legal moves"):
+        pixelpg.load(nim).act({"black": {"observation": 3}})

@@ -122,6 +122,7 @@ class TurnAdapter:
 
     def reset(self, seed: int, put: Put) -> None:
         self.env.reset(seed=seed)
+        self._paid = False
         take_raw_rewards(self.env)
         info = self.env.infos.get(seat := self.env.agent_selection)
         put(str(seat), self.env.observe(seat), _mask_in(info), info)
@@ -132,8 +133,14 @@ class TurnAdapter:
         env.step(action)
         # Each attribute is read once, as that takes long through PettingZoo's wrappers.
         rewards, raw_rewards, infos = dict(env.rewards), take_raw_rewards(env), dict(env.infos)
-        truncated = env.truncations
-        cut = all(map(truncated.get, seats)) and not any(env.terminations.values())
+        truncated, ended = env.truncations, any(env.terminations.values())
+        cut = all(map(truncated.get, seats)) and not ended
+        self._paid = self._paid or any(rewards.values())
+        if ended and not self._paid and any(getattr(env, "_cumulative_rewards", {}).values()):
+            raise EnvFault(
+                "`last()` shows a reward that `rewards` never held. In `step`, put each seat's in "
+                "`self.rewards`, and leave it there until the next step."
+            )
         playing, mover = ([], None) if cut else self._pass_finished_seats()
         for seat in dict.fromkeys([*seats, *playing]):
             seen = env.observe(seat) if cut or seat == mover else ABSENT
