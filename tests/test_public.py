@@ -30,9 +30,10 @@ CALLS = {
     "predict": "run images allow_truncated trust",
     "discounted_returns": "rewards gamma normalize",
     "evaluate": "run * env episodes seed greedy max_steps all_checkpoints dataset trust "
-    "config perturb out",
+    "config perturb out against",
     "load": "run * seed trust",
-    "record": "run out * env episodes seed greedy max_steps overlay grid before_after trust",
+    "record": "run out * env episodes seed greedy max_steps overlay grid before_after trust "
+    "against",
     "resume": "run * steps env device workers trust progress algo on_update",
     "train": "env algo * preset config steps stop_at seed device workers checkpoint_every out "
     "progress start_from demos on_update seeds keys score over",
@@ -50,12 +51,13 @@ FLAGS = {
     "--checkpoint-every --out --from --demos --on-update --seeds --keys --score --over",
     "resume": "run --steps --env --device --workers --trust --algo --on-update",
     "check": "env --algo --preset --config --set --out --json --keys --score --over",
-    "play": "env --out --episodes --keys --seed --preset --config --set --score --over",
-    "watch": "run --env --episodes --seed --greedy --max-steps --overlay --trust",
+    "play": "env --out --episodes --keys --seed --preset --config --set --score --over "
+    "--against --trust",
+    "watch": "run --env --episodes --seed --greedy --max-steps --overlay --trust --against",
     "eval": "run --env --episodes --seed --greedy --max-steps --json --all-checkpoints --dataset "
-    "--trust --set --perturb --out",
+    "--trust --set --perturb --out --against",
     "record": "run --out --env --episodes --seed --greedy --max-steps --overlay --grid "
-    "--before-after --trust",
+    "--before-after --trust --against",
     "plot": "runs --out --x --y --trust --label --title --xlabel --ylabel",
     "compare": "runs --json --trust --episodes --seed --greedy --max-steps --set --label --out",
     "predict": "run images --json --allow-truncated --trust",
@@ -66,7 +68,7 @@ KEYS = {
     "model": "encoder width weights freeze_encoder branches hidden activation core core_width "
     "separate_critic normalize_inputs shift steady centre jitter differences start_at_zero",
     "learn": "gamma rollout_steps entropy policy_weight value_weight normalize_values clip_rewards "
-    "life_loss anneal average central_critic curiosity",
+    "life_loss anneal average central_critic curiosity sharpen",
     "optim": "name lr muon_scale max_grad_norm chunk",
     "ppo": "epochs minibatch gae_lambda clip value_clip target_kl critic_target "
     "normalize_advantages",
@@ -74,14 +76,14 @@ KEYS = {
     "a2c": "normalize_advantages",
     "dqn": "replay batch replay_ratio warmup epsilon target_every double dueling n_step loss",
     "": "version algo steps stop_at seed device workers threads checkpoint_every keep_checkpoints "
-    "sharing teams learner recipe",
+    "sharing teams learner recipe rivals",
     "env": "id kwargs wrappers info count backend frame_skip max_steps from_pixels timeout",
     "game": "keys score over start",
     "frames": "size crop grey stack layout range",
     "neighbours": "graph observations fingerprints rewards discount",
-    "demos": "path weight",
+    "demos": "path weight lr displace",
     "gpu": "graphs precision",
-    "eval": "every episodes",
+    "eval": "every episodes uncut",
     "teams.NAME": "agents frozen load model learn optim ppo reinforce a2c dqn learner",
 }
 PRESETS = "atari ia2c iql-deep iql-linear ma2c ppo-atari-standard ppo-cooperative ppo-mlp"

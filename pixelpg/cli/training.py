@@ -160,7 +160,7 @@ def _headline(run: Run) -> str:
         return "No episode has ended"
     last = RunFolder(run.path).read_metrics()[-1:]
     teams = team_scores(last[0]) if last else {}
-    if len(teams) < 2 or "best_step" in last[0]:  # rivals are scored against random play
+    if len(teams) < 2:
         return f"Score {run.score:.4g}"
     return "Scores " + ", ".join(f"{printable(team)} {score:.4g}" for team, score in teams.items())
 

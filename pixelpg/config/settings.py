@@ -163,6 +163,8 @@ class LearnSettings(Section):
     """Steps over which the saved policy averages the learner's weights; 0 saves the latest."""
     curiosity: Schedule = 0.0
     """Explore until rewards come, with this mean bonus a step, in units of the largest reward."""
+    sharpen: Annotated[Real, Field(ge=1, le=100)] = 1.0
+    """The averaged policy's logits are multiplied by this, so that it plays closer to greedy."""
     central_critic: Annotated[bool, Fixed.BY_CHECKPOINT] = False
     """A separate critic also sees the other agents' vector observations. The actor doesn't."""
 
@@ -254,7 +256,7 @@ class DemoSettings(Section):
     weight: Schedule = (0.5, 0.0, 0.5)
     """Weight of the imitation term while the policy learns from play."""
     lr: Weight = 1e-3
-    """Learning rate of the imitation that comes before play."""
+    """Learning rate of the imitation that comes before play. If you set `optim.lr`, it is that."""
     displace: bool = True
     """Also show the logged player in other places, unless the clone then plays worse."""
 

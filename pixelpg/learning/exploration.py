@@ -17,8 +17,8 @@ from pixelpg.maths.rewards import informative_rewards
 from pixelpg.nets.policy import Inputs, Policy
 from pixelpg.specs import Picture, State
 
-SEARCH_ENDS, REHEARSAL_ENDS = 100, 1000  # after so many informative rewards
-COSTS_IN_A_UNIT = 30  # of reward, until one is found
+SEARCH_ENDS, REHEARSAL_ENDS = 100, 3000  # after so many informative rewards
+COSTS_IN_A_UNIT, TINY_UNIT = 30, 2**-20  # guess the size of a reward, until one is found
 
 CELLS, SHADE = 17, 16  # a picture is read as so many cells a side, in shades of so many levels
 STEP = 0.25  # and a vector in steps of so many standard deviations
@@ -44,7 +44,7 @@ class Exploration:
     def __init__(self, policy: Policy, runtime: Runtime) -> None:
         self._policy, self._runtime = policy, runtime
         self._novelty, self._finds = Novelty(policy, runtime.device), BestFinds(policy, runtime)
-        self._found, self._unit = 0, 0.0  # informative rewards so far, and the largest
+        self._found, self._unit = 0, 0.0  # informative rewards so far; the largest, or a guess
         self._searching, self._rehearsing, self._share = 0.0, 0.0, 0.5
         self._holding, self._noise = np.zeros(0, bool), np.zeros((0, 0), np.float32)
 
@@ -58,23 +58,26 @@ class Exploration:
         return noise
 
     @torch.no_grad()
-    def reward(self, rollout: Rollout, weight: float) -> Tensor:
-        """What to learn from: the game's reward in units of its largest, and the bonus."""
+    def add_bonus(self, rollout: Rollout, weight: float) -> Rollout:
+        """`weight` is the mean bonus, as a share of the largest reward."""
         self._searching, self._rehearsing = (
             max(0.0, 1 - self._found / end) * bool(weight) for end in (SEARCH_ENDS, REHEARSAL_ENDS)
         )
         if not self._rehearsing:
             self._holding, self._finds = self._holding[:0], BestFinds(self._policy, self._runtime)
-            return rollout.reward / (self._unit or 1)
+            return rollout
+        found, unit = self._found, self._unit
         self._count_rewards(rollout)
-        # Until something is found, there are only the costs of acting, which teach it to stop.
-        dearest = float((rollout.reward * rollout.live)[:-1].abs().max())
-        reward = rollout.reward / (self._unit or COSTS_IN_A_UNIT * dearest or 1)
+        if self._found and not found and unit:
+            # So far the critic has learned a bonus of a guessed size, which the new one replaces.
+            self._policy.value_scale.rescale(self._unit / unit)
+            value = rollout.acted.value * (self._unit / unit)
+            rollout = rollout._replace(acted=rollout.acted._replace(value=value))
         novelty, pictures = self._novelty.measure(rollout)
         bonus = self._searching * weight * novelty
-        self._finds.add(rollout, reward, bonus, pictures)
+        self._finds.add(rollout, rollout.reward / self._unit, bonus, pictures)
         self._choose_holders((novelty.sum(0) / rollout.live.sum(0).clamp(min=1)).cpu().numpy())
-        return reward + bonus
+        return rollout._replace(reward=rollout.reward + self._unit * bonus)
 
     def rehearse(self, batch: Batch) -> None:
         """Add its gradient to that of a batch, for any learner."""
@@ -102,9 +105,15 @@ class Exploration:
         steps = rollout.reward, rollout.terminated, rollout.acted.action
         reward, terminated, action = (x[:-1][live].cpu().numpy() for x in steps)
         sizes = informative_rewards(reward, terminated, action, self._policy.team.actions)
-        news = int(np.count_nonzero(sizes)), float(sizes.max(initial=0))
-        for count, most in self._runtime.ranks.gather(news):
-            self._found, self._unit = self._found + count, max(self._unit, most)
+        news = np.count_nonzero(sizes), sizes.max(initial=0), abs(reward).max(initial=0)
+        counts, largest, costs = zip(*self._runtime.ranks.gather([*map(float, news)]), strict=True)
+        if self._found or any(counts):
+            self._unit = max(*largest, self._unit if self._found else 0)
+        else:  # there are only the costs of acting, which would teach it to stop
+            # A replay keeps the early bonuses, and they mustn't swamp a reward that proves small.
+            least = TINY_UNIT if self._policy.spec.normalize_values else 1.0
+            self._unit = max(self._unit, COSTS_IN_A_UNIT * max(costs), least)
+        self._found += int(sum(counts))
 
     def _choose_holders(self, novelty: np.ndarray) -> None:
         holding, rng = self._holding, self._runtime.streams["holding"]

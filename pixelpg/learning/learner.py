@@ -89,6 +89,8 @@ class TeamLearner:
         if self.learner and self.exploration:
             self.learner.optimiser.extra_losses.append(self.exploration.rehearse)
         self._average = settings.learn.average if self.learner else 0
+        logits = not (policy.spec.q_values or policy.team.actions.dimensions)
+        self._sharpen = settings.learn.sharpen if logits else 1
         self.ema_policy = copy.deepcopy(policy) if self._average else policy
         self._normalizers = {
             index: normalizer
@@ -103,8 +105,7 @@ class TeamLearner:
         if self._clip_rewards:
             rollout = rollout._replace(reward=rollout.reward.sign())
         if self.exploration:
-            reward = self.exploration.reward(rollout, value_at(self._curiosity, progress))
-            rollout = rollout._replace(reward=reward)
+            rollout = self.exploration.add_bonus(rollout, value_at(self._curiosity, progress))
         # The statistics change after an update, so that the learner sees what the actor saw. The
         # first rollout is the exception: its actions were all but random whatever the input.
         if not self._calibrated:
@@ -128,8 +129,9 @@ class TeamLearner:
         if not self._average or steps == steps_before:
             return
         share = min(1, (steps - steps_before) / min(self._average, AVERAGE_SHARE * steps))
-        for kept, new in zip(self.ema_policy.parameters(), self.policy.parameters(), strict=True):
-            kept.lerp_(new, share)
+        latest = dict(self.policy.named_parameters())
+        for name, kept in self.ema_policy.named_parameters():
+            kept.lerp_(latest[name] * (self._sharpen if "action_head" in name else 1), share)
         copy_into(tuple(self.ema_policy.buffers()), tuple(self.policy.buffers()))
 
     def state_dict(self) -> State:

@@ -160,6 +160,12 @@ class ValueScale(RunningMoments):
         if self._enabled:
             super().update(sums)
 
+    def rescale(self, factor: float) -> None:
+        """Multiply every value that the critic gives."""
+        if self._enabled:
+            self.mean *= factor
+            self.variance *= factor**2
+
     def to_units(self, returns: Tensor) -> Tensor:
         return (returns - self.mean) / self.deviation
 

@@ -25,6 +25,7 @@ from pixelpg.envs.batch import EnvBatch
 from pixelpg.envs.trial import Trial, try_game, try_game_for
 from pixelpg.errors import InputError, command, flag, suggest
 from pixelpg.learning.learner import Learner
+from pixelpg.learning.optimiser import value_at
 from pixelpg.nets.views import Locator
 from pixelpg.planning.inherit import Starts, undo_late_edits
 from pixelpg.planning.notices import notices
@@ -88,6 +89,8 @@ def make_plan(
     defaults = default_layer(asked, recipe, learner.defaults)
     if defaults.get("env", {}).get("max_steps") and "max_steps" not in asked.env.model_fields_set:
         defaults = merge(defaults, {"eval": {"uncut": True}})  # that cap is no part of the task
+    if asked.demos.path and "lr" in asked.optim.model_fields_set:
+        defaults = merge(defaults, {"demos": {"lr": value_at(asked.optim.lr, 0)}})
     config = validate(merge(defaults, asked.given(), _decided(asked, recipe, trial)), tables)
     config = _with_own_settings(config, learner)
     if not resumed:

@@ -97,15 +97,16 @@ def _group(game: Agents, config: Config) -> dict[str, tuple[str, ...]]:
         if any(likeness(agent) != likeness(agents[0]) for agent in agents):
             raise InputError(f"the agents of teams.{name} have different spaces. Split the team.")
     by_stem: dict[str, list[str]] = {}
-    apart = config.sharing == "none" or (game.one_view and (game.rivals or game.turns))
     for agent in game.spaces:
         if agent not in named:
             stem = re.sub(r"[_\- ]?\d+$", "", agent) or "agents"
-            by_stem.setdefault(agent if apart else stem, []).append(agent)
-    if game.turns and game.rivals and len(by_stem) > 1 and not (apart or config.teams):
+            by_stem.setdefault(stem if config.sharing == "name" else agent, []).append(agent)
+    shares = config.sharing == "name" and not (game.one_view and (game.rivals or game.turns))
+    if shares and game.turns and game.rivals and len(by_stem) > 1 and not config.teams:
         by_stem = {"players": [*game.spaces]}  # such as black and white
     for stem, members in by_stem.items():
         free = stem not in groups and (stem in members or stem not in game.spaces)
+        free = free and (shares or len(members) == 1)
         if free and all(likeness(agent) == likeness(members[0]) for agent in members):
             groups[stem] = tuple(members)
         elif taken := sorted(groups.keys() & members):

@@ -54,8 +54,8 @@ def upgrade_checkpoint(checkpoint: State, config: Config) -> State:
     for worker in checkpoint["workers"]:
         worker["collector"].setdefault("calls", [])
         for own in worker["teams"].values():
-            if own.pop("pixelpg.curiosity", None):  # it took rewards as they came
-                own["pixelpg.exploration"] = {"unit": 1.0}
+            if own.pop("pixelpg.curiosity", None):  # its bonus was made for rewards of 1
+                own["pixelpg.exploration"] = {"found": 1, "unit": 1.0}
     keeper = checkpoint["keeper"]
     keeper.setdefault("most_progress", 1.0)
     if "settled" not in keeper:  # before format 3, only the policy shows which settings made it

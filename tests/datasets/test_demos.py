@@ -106,7 +106,8 @@ def test_imitation_alone_gives_an_ordinary_run(cli, tmp_path):
     env, run = "tests.toy_games:Corners", tmp_path / "run"
     code, out, err = cli("train", env, "--demos", demos, "--steps", 0, "--out", run, *sets)
     assert code == 0 and "Imitating 20 episodes" in err and "--steps 50000" in out
-    assert "only imitated" in err and "likely cause" not in out + err
+    assert "The clone scores 1" in out and "falls short" not in out
+    assert "likely cause" not in out + err
     assert score(run, Corners) > 0.95
     assert pixelpg.resume(run, env=env, steps=256, progress=False).score > 0.9
 

@@ -380,3 +380,14 @@ REFUSED = {
     "SwappedSides": ("declare", "observation_space", "observation space"),
     "FailsMidRun": ("camera unplugged",),
 }
+
+
+class MaskInObservation(gym.ObservationWrapper):
+    def __init__(self):
+        super().__init__(MaskInInfo())
+        self.env._info = dict
+        mask = spaces.MultiBinary(4)
+        self.observation_space = spaces.Dict(view=self.env.observation_space, action_mask=mask)
+
+    def observation(self, observation):
+        return {"view": observation, "action_mask": self.env._allowed}

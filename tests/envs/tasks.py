@@ -131,3 +131,8 @@ class Stairs(gym.Env):
         self.time += 1
         info = {"hits": 2 * self.time, "is_success": np.bool_(self.time == 3), "name": "stairs"}
         return np.float32([self.time]), self.level, self.time == 3, False, info
+
+
+def wrapped():
+    """Here, so that a child process finds it without importing torch."""
+    return gym.Wrapper(gym.Wrapper(Counter()))

@@ -63,7 +63,7 @@ def test_a_file_may_register_the_id_that_follows_it(tmp_path, monkeypatch):
         ("Cartpole-v1", "CartPole-v1"),
         ("tests.envs.tasks:Recal", "Recall"),
         ("missing.py:Game", "no file"),
-        ("builtins:dict", "should give a Gymnasium environment"),
+        ("builtins:dict", "should give a Gymnasium or PettingZoo"),
     ],
 )
 def test_a_wrong_name_gets_a_hint(name, hint):

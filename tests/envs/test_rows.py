@@ -14,14 +14,10 @@ from pixelpg.errors import InputError
 from pixelpg.planning.networks import starting_policies
 from pixelpg.specs import SOLO
 from pixelpg.training.collector import open_collector
-from tests.envs.tasks import Counter
+from tests.envs.tasks import Counter, wrapped
 from tests.plans import batch_for, plan_for
 
 COUNT, CPU = 3, torch.device("cpu")
-
-
-def wrapped():
-    return gym.Wrapper(gym.Wrapper(Counter()))
 
 
 def vector(kind, mode):

@@ -72,7 +72,9 @@ def test_slingshot_is_aimed_and_then_shot(cli, typist, tmp_path):
     assert logged(tmp_path, "actions")[0][:2] == [52, 51]
 
 
-def test_atari_is_played_with_its_own_keys_at_trainings_frame_skip(cli, typist, pong, tmp_path):
+def test_atari_is_played_with_its_own_keys_at_trainings_frame_skip(
+    cli, typist, pong, tmp_path, brief_trial
+):
     typist("", "d", "", "left space", "", "", "")
     arguments = "--out", tmp_path, "--episodes", 1, "--set", "env.max_steps=4"
     assert cli("play", "PongNoFrameskip-v4", *arguments)[0] == 0

@@ -149,17 +149,6 @@ def test_a_reward_of_any_type_and_scale_is_learned_and_scored_raw(score, miss, h
     assert score(env, 800) == pytest.approx(float(hit), rel=1e-9, abs=0)
 
 
-class MaskInObservation(gym.ObservationWrapper):
-    def __init__(self):
-        super().__init__(awkward_envs.MaskInInfo())
-        self.env._info = dict
-        mask = spaces.MultiBinary(4)
-        self.observation_space = spaces.Dict(view=self.env.observation_space, action_mask=mask)
-
-    def observation(self, observation):
-        return {"view": observation, "action_mask": self.env._allowed}
-
-
 class ListsItsMoves(awkward_envs.MaskFromLegalMoves):
     def legal_moves(self):
         return np.flatnonzero(super().legal_moves()).tolist()
@@ -169,7 +158,7 @@ class ListsItsMoves(awkward_envs.MaskFromLegalMoves):
     ("env", "algo", "backend"),
     [
         (awkward_envs.MaskInInfo, "ppo", "serial"),
-        (MaskInObservation, "reinforce", "process"),
+        (awkward_envs.MaskInObservation, "reinforce", "process"),
         (lambda: gym.Wrapper(awkward_envs.MaskFromActionMasks()), "a2c", "process"),
         (lambda: gym.Wrapper(ListsItsMoves()), "dqn", "serial"),
     ],

@@ -13,7 +13,7 @@ import pixelpg
 from pixelpg.envs.batch import Episode
 from pixelpg.storage import metrics
 from pixelpg.storage.runs import RunFolder
-from pixelpg.training.checkpoints import RunWriter
+from pixelpg.training.judge import Judge
 from tests.toy_games import SMALL, Corners, Dice
 from tests.training.fragile import FRAGILE, TINY, TINY_FLAGS
 
@@ -52,7 +52,7 @@ def test_the_best_policy_outlives_a_crash_before_the_next_checkpoint(tmp_path, m
     def episodes(*_, **__):
         return [Episode(0, score := next(scores), {"agent": score}, 1, False)]
 
-    monkeypatch.setattr(RunWriter, "_play", episodes)
+    monkeypatch.setattr(Judge, "_play", episodes)
     config = TINY | {"eval.every": 16, "steps": 32, "checkpoint_every": 16}
     folder = RunFolder(pixelpg.train("CartPole-v1", config=config, out=tmp_path / "run"))
     best = folder.inside("best.safetensors").read_bytes()

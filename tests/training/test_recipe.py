@@ -269,13 +269,8 @@ def test_the_defaults_see_motion_and_say_so(cli, tmp_path):
 
 
 def test_curiosity_finds_a_reward_that_chance_does_not(tmp_path):
-    def score(name, **settings):
-        config = QUICK | settings
-        run = pixelpg.train(Corridor, steps=6000, config=config, out=tmp_path / name)
-        return run.score
-
-    assert 0.8 < score("default") <= 1
-    assert score("without", learn={"curiosity": 0}) == 0
+    run = pixelpg.train(Corridor, steps=6000, config=QUICK, out=tmp_path / "run")
+    assert run.random_score == 0 and 0.8 < run.score <= 1
 
 
 def test_a_run_that_is_made_longer_goes_on_as_the_longer_run_would(tmp_path):

@@ -212,7 +212,10 @@ def test_a_curriculum_resumes_exactly(train):
     whole = train(Wages, steps=48, on_update=raises)
     halted = train(Wages, steps=48, on_update=partial(raises, stop=12))
     assert not differences(whole.path, pixelpg.resume(halted, on_update=raises).path)
-    assert lines(pixelpg.resume(whole, steps=72))[-1]["episode_return"] == 4 * 48
+    assert (
+        lines(pixelpg.resume(whole, steps=72, on_update=lambda _: None))[-1]["episode_return"]
+        == 4 * 48
+    )
 
 
 @pytest.mark.parametrize("result", [[None, None], 3, "done"])
@@ -296,7 +299,7 @@ def test_pictures_on_another_scale_are_refused(train):
     for trained, given in (15, 255), (255, 15):
         run = train(partial(game, trained), {"frames.size": 16}, steps=12)
         assert pixelpg.evaluate(run, env=lambda: game(trained), episodes=1).returns  # noqa: B023
-        with pytest.raises(pixelpg.InputError, match=f"to {given}, but the policy .* {trained}"):
+        with pytest.raises(pixelpg.InputError, match=f"but the policy .* 0 to {trained}\\b"):
             pixelpg.evaluate(run, env=lambda: game(given))  # noqa: B023
         if given > trained:  # a dim picture may be one of a bright game's, but not the reverse
             with pytest.raises(pixelpg.PixelpgError, match="learned from uint8 from 0 to 15"):

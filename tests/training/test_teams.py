@@ -218,13 +218,13 @@ def test_two_roles_agree_on_a_signal_unless_the_speaker_is_frozen(tmp_path):
 @pytest.mark.parametrize(
     "name", ["butterfly/cooperative_pong_v6", "pettingzoo.butterfly:cooperative_pong_v6"]
 )
-def test_a_game_that_draws_only_when_it_renders_is_not_seen_black(name):
+def test_a_game_that_draws_only_when_it_renders_is_not_seen_black(name, brief_trial):
     settings = {"env.count": 1, "learn.rollout_steps": 4, "frames.size": 36}
     pictures = Rig(name, settings=settings).collect().inputs.obs[0]
     assert pictures[0].any() and not torch.equal(pictures[0], pictures[-1])
 
 
-def test_a_pettingzoo_pixel_game_trains_evaluates_and_records(cli, tmp_path):
+def test_a_pettingzoo_pixel_game_trains_evaluates_and_records(cli, tmp_path, brief_trial):
     run, film = tmp_path / "run", tmp_path / "play.gif"
     settings = ["env.count=1", "learn.rollout_steps=8", "frames.size=36", "env.backend=serial"]
     flags = [f"--set={setting}" for setting in settings]

@@ -1,4 +1,4 @@
-"""Train the ten games of games.py with no flag but --steps, and score the saved policies.
+"""Train the games of games.py with no flag but --steps, and score the saved policies.
 
     python tools/benchmarks/any_game.py [GAME...] [--seeds 1000 1001 1002] [--steps N]
 
@@ -37,6 +37,8 @@ GAMES = {
     "car_racing": Game(200_000, -33, 600, 10),
     "mini_breakout": Game(1_000_000, 0.4, 20, 100),
     "door_key": Game(300_000, 0.0, 0.85, 100),
+    "unlock": Game(300_000, 0.0, 0.85, 100),
+    "mountain_car": Game(150_000, -33, 80, 20),
     "health_gathering": Game(300_000, 362, 1800, 30),
 }
 

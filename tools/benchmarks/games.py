@@ -1,4 +1,4 @@
-"""Ten games that differ in what they ask of a learner, each seen through pictures alone.
+"""Games that differ in what they ask of a learner, each seen through pictures alone.
 
 pip install "gymnasium[classic-control,box2d]" minatar minigrid vizdoom flappy-bird-gymnasium
 """
@@ -42,6 +42,16 @@ def door_key() -> gym.Env:
     from minigrid.wrappers import RGBImgPartialObsWrapper
 
     return RGBImgPartialObsWrapper(gym.make("MiniGrid-DoorKey-8x8-v0"))
+
+
+def unlock() -> gym.Env:
+    from minigrid.wrappers import RGBImgPartialObsWrapper
+
+    return RGBImgPartialObsWrapper(gym.make("MiniGrid-UnlockPickup-v0"))
+
+
+def mountain_car() -> gym.Env:
+    return AddRenderObservation(gym.make("MountainCarContinuous-v0", render_mode="rgb_array"))
 
 
 def health_gathering() -> gym.Env:
@@ -133,3 +143,42 @@ class Dodge(gym.Env):
         place[axis] = self.FIELD[axis] if self.ship[axis] < self.FIELD[axis] / 2 else 0
         towards = self.ship + rng.normal(0, 8, 2) - place
         return place, towards * rng.uniform(3, 6) / np.hypot(*towards)
+
+
+class Rally(gym.Env):
+    """A ball crosses in 17 steps and bounces on the way. Ten catches win, and a miss ends it."""
+
+    metadata: ClassVar[dict[str, Any]] = {"render_fps": 20}
+    observation_space = gym.spaces.Box(0, 255, (140, 150, 3), np.uint8)
+    action_space = gym.spaces.Discrete(3)
+    FLIGHT, SPEED = 17, 6
+
+    def height(self, step: int) -> float:
+        """Of the ball, at that step of its flight."""
+        return 140 - abs((self.start + self.climb * step) % 280 - 140)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict]:
+        super().reset(seed=seed)
+        self.paddle, self.balls = 70.0, 0
+        self._launch()
+        return self._picture(), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict]:
+        self.paddle = min(128, max(12, self.paddle + self.SPEED * (0, -1, 1)[action]))
+        self.flown, reward = self.flown + 1, 0.0
+        if self.flown == self.FLIGHT:
+            reward = 1.0 if abs(self.height(self.FLIGHT) - self.paddle) <= 15 else -1.0
+            self.balls += 1
+            self._launch()
+        return self._picture(), reward, reward < 0 or self.balls == 10, False, {}
+
+    def _launch(self) -> None:
+        rng, self.flown = self.np_random, 0
+        self.start, self.climb = rng.uniform(0, 140), rng.choice([-1, 1]) * rng.uniform(3, 9)
+
+    def _picture(self) -> np.ndarray:
+        picture = np.full(self.observation_space.shape, (20, 45, 30), np.uint8)
+        row, column, middle = int(self.height(self.flown)), 2 + 8 * self.flown, int(self.paddle)
+        picture[max(0, row - 3) : row + 3, column : column + 6] = 255
+        picture[middle - 12 : middle + 12, 142:147] = 255, 150, 60
+        return picture
