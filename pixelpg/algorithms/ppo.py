@@ -25,6 +25,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "moving_demos": {"optim.lr": [5e-5, 3e-4, 60_000]},
     # With larger steps, rivals circle round a mixed strategy and never settle.
     "rivals": {"optim.lr": [1e-3, 0], "ppo.epochs": 3, "ppo.minibatch": 256},
+    "rivals_by_turns": {"ppo.gae_lambda": 0.7},
     "vector": {"learn.rollout_steps": 32, "ppo.epochs": 8},
 }
 

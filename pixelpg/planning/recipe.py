@@ -1,5 +1,7 @@
 """Choose the defaults from what can be measured of an environment, never from its name."""
 
+from statistics import fmean
+
 from pixelpg.config.layers import Recipe
 from pixelpg.config.settings import Config
 from pixelpg.envs.trial import RandomPlay, Trial
@@ -7,6 +9,7 @@ from pixelpg.specs import AgentSpecs, Picture
 
 FEW_STEPS = 5  # in episodes no longer than this, each picture is a problem of its own
 RARE = 500  # steps of random play for each one that tells good from bad
+LEAST_GAMMA = 0.8
 GRID_SIDE = 16  # up to this size, a picture is a grid whose every cell matters
 PLAYER_SIDE = 48  # in a smaller picture, there are few enough places to learn each
 # The `fast` encoder's strides cover these sides exactly. At 68 it does 60% of the work of 84.
@@ -39,12 +42,7 @@ def choose_recipe(asked: Config, trial: Trial) -> Recipe:
     if any(len(team.actor_inputs) > 1 for team in trial.specs.teams.values()) and pictures:
         recipe.additions.append("several_inputs")
     if trial.agents.play_each_other(asked):
-        recipe.additions.append("rivals")
-        recipe.reasons.append(
-            "its players are rivals, so it plays itself and is scored by its wins"
-        )
-        if played and played.informative > played.steps / 2:  # as in rock-paper-scissors
-            recipe.additions.append("matrix_game")
+        _fit_rivals(recipe, trial)
     if trial.agents.turns:
         recipe.additions.append("turns")
     if asked.demos.path:
@@ -121,6 +119,22 @@ def _fit_motion(recipe: Recipe, trial: Trial) -> None:
     if any(team.actions.dimensions for team in trial.specs.teams.values()):
         recipe.additions.append("continuous")
         recipe.reasons.append("its actions are continuous")
+
+
+def _fit_rivals(recipe: Recipe, trial: Trial) -> None:
+    played = trial.played
+    recipe.additions.append("rivals")
+    recipe.reasons.append("its players are rivals, so it plays itself and is scored by its wins")
+    if trial.agents.turns:
+        recipe.additions += (
+            ["rivals_by_turns", "board"] if trial.specs.pictures else ["rivals_by_turns"]
+        )
+    if played and played.informative > played.steps / 2:  # as in rock-paper-scissors
+        recipe.additions.append("matrix_game")
+    if trial.agents.turns and played and played.episodes:
+        # A horizon of half a game lets a win or a block stand out from the luck of later moves.
+        moves = fmean(episode.length for episode in played.episodes) / len(trial.specs.agents)
+        recipe.measured["learn.gamma"] = min(0.99, max(LEAST_GAMMA, round(1 - 2 / moves, 2)))
 
 
 def _seen_sides(spec: Picture) -> tuple[int, ...]:

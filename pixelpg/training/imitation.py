@@ -86,10 +86,14 @@ def imitate_first(
     policy, say = policies[SOLO], Display(0, 0, shown).say
     logs, weights = demos.logs, demos.episode_weights
     logged = weights @ logs.returns / weights.sum()
-    worth = f"They score {logs.returns.mean():.4g}, or {logged:.4g} as weighted."
+    worth = f"{logs.returns.mean():.4g}, or {logged:.4g} as weighted."
     say(
         f"Imitating {len(weights):,} episodes of {len(logs):,} steps in all. "
-        + (worth if logs.rewarded else "Without the `rewards` of all, they count alike.")
+        + (
+            f"They score {worth}"
+            if logs.rewarded
+            else "Without the `rewards` of all, they count alike."
+        )
     )
     settings = plan.config.for_team(SOLO)
     optim = settings.optim.model_copy(update={"lr": plan.config.demos.lr})
@@ -110,7 +114,7 @@ def imitate_first(
             )
         short = logs.rewarded and falls_short(scores, logged, random)
         verdict = f"The clone scores {scores.mean():.4g} in {len(scores)} episodes of the game"
-        verdict += f", and the demonstrations {logged:.4g}." if logs.rewarded else "."
+        verdict += f", and the demonstrations {worth}" if logs.rewarded else "."
         clones.append(
             Clone(fitted, bool(form.displacement), scores.mean(), verdict + SHORT * short)
         )

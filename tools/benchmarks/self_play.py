@@ -63,8 +63,8 @@ class Duel(ParallelEnv):
 
 GAMES = {
     "duel": (Duel, 60_000),
-    "tictactoe": ("classic/tictactoe_v3", 200_000),
-    "connect_four": ("classic/connect_four_v3", 1_000_000),
+    "tictactoe": ("classic/tictactoe_v3", 250_000),
+    "connect_four": ("classic/connect_four_v3", 1_400_000),
 }
 GAMES_PLAYED = 500
 
