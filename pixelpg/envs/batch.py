@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pixelpg.envs.backends.serial import LIVES_KEY, SUCCESS_KEY, Backend
-from pixelpg.errors import InputError, RunError, Unresponsive, log, suggest
+from pixelpg.errors import RunError, Unresponsive, log, suggest
 from pixelpg.preprocessing.preprocessor import ByTeam, Preprocessor, RawStep, one_value
 from pixelpg.preprocessing.teams import reward_weights
 from pixelpg.specs import AgentSpecs, State
@@ -215,16 +215,9 @@ class EnvBatch(EpisodeTracker):
         )
         return TimeStep(self.rows(), [], 0)
 
-    def step(
-        self, actions: ByTeam, probabilities: ByTeam | None = None, envs: np.ndarray | None = None
-    ) -> TimeStep:
-        """`actions` have a row for every column. With `envs`, a flag for each environment, only
-        those step. The others keep their rows, and earn nothing."""
-        if not (envs is None or self.backend.independent or envs.all()):
-            raise InputError("these environments can only step together. Set env.backend=serial.")
-        steps, episodes = self._advance(
-            actions, probabilities, slice(None) if envs is None else envs
-        )
+    def step(self, actions: ByTeam, probabilities: ByTeam | None = None) -> TimeStep:
+        """`actions` have a row for every column, and only those of the live ones are used."""
+        steps, episodes = self._advance(actions, probabilities, slice(None))
         over = (~self.live.any(1) & ~self.cut_short).nonzero()[0].tolist()
         if over and self._autoreset:
             seeds = {env: SEED_HALF + (self._seeds[env] + 1) % SEED_HALF for env in over}

@@ -15,7 +15,7 @@ from pixelpg.backend.guard import EnvGuard
 from pixelpg.config.code_refs import CodeRef
 from pixelpg.config.settings import EnvSettings
 from pixelpg.envs import wrappers
-from pixelpg.envs.backends.adapters import GymAdapter
+from pixelpg.envs.backends.adapters import GymAdapter, count_raw_rewards
 from pixelpg.envs.emulator import NoopStart, WholeGames, ale_of
 from pixelpg.envs.wrappers import OLD_GYM
 from pixelpg.errors import (
@@ -104,7 +104,7 @@ def _explaining(settings: EnvSettings) -> Iterator[None]:
 def _with_wrappers(env: Any, settings: EnvSettings) -> Any:
     """The user's wrappers lie next to the game, and those that settings turn on lie outside."""
     _check_kind(env, settings)
-    raw_rewards = wrappers.count_raw_rewards(env, to_be_wrapped=bool(settings.wrappers))
+    raw_rewards = count_raw_rewards(env, to_be_wrapped=bool(settings.wrappers))
     env = wrappers.wrap(env, settings.wrappers)
     if isinstance(env, gym.Env):
         if ale_of(env):

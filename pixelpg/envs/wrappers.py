@@ -3,10 +3,8 @@
 import contextlib
 import functools
 import inspect
-import itertools
 import traceback
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -19,10 +17,8 @@ from pixelpg.preprocessing.actions import ActionCodec, describe_actions
 from pixelpg.preprocessing.frames import renderings
 from pixelpg.preprocessing.observations import MASK_KEY, pick
 from pixelpg.preprocessing.preprocessor import checked_reward
-from pixelpg.specs import SOLO
 
 WRAPPER_FORMS = 'Give package.module:name or path/file.py:name, or {id = "...", argument = value}.'
-_UNSHAPED: Mapping[Any, None] = defaultdict(lambda: None)
 OLD_GYM = "That is the old Gym API: port it to Gymnasium, or wrap it with shimmy."
 
 
@@ -350,58 +346,3 @@ def checked_step(env: Any, action: Any) -> tuple[Any, ...]:
             f"info. {OLD_GYM}"
         )
     return tuple(result)
-
-
-class RawRewards:
-    """Stands in for the `step` of one layer, and adds up its rewards by agent or by member.
-
-    It is no wrapper, because one would hide the game's attributes from the wrapper above it.
-    """
-
-    def __init__(self, env: Any) -> None:
-        self._env, self._step = env, env.step
-        self._totals: dict[Any, float] = {}
-
-    def __call__(self, action: Any) -> Any:
-        totals = dict(self._totals)  # a game's step may call itself
-        result = self._step(action)
-        with contextlib.suppress(TypeError, LookupError):  # `checked_step` names a wrong result
-            for key, reward in self._by_key(
-                self._env.rewards if takes_turns(self._env) else result[1]
-            ):
-                totals[key] = totals.get(key, 0.0) + checked_reward(reward)
-        self._totals = totals
-        return result
-
-    def take(self) -> dict[Any, float]:
-        """The rewards since the last call."""
-        totals, self._totals = self._totals, {}
-        return defaultdict(float, totals)
-
-    def _by_key(self, rewards: Any) -> Iterable[tuple[Any, Any]]:
-        if isinstance(rewards, Mapping):
-            return ((str(agent), reward) for agent, reward in rewards.items())
-        return enumerate(rewards) if isinstance(self._env, VectorEnv) else [(SOLO, rewards)]
-
-
-def count_raw_rewards(env: Any, to_be_wrapped: bool) -> RawRewards | None:
-    """Count at the innermost RecordEpisodeStatistics or Monitor, or beneath NormalizeReward, or
-    else beneath `env.wrappers`."""
-    recorders = []
-    for wrapper, inner in itertools.pairwise(layers(env)):
-        if "episode_returns" in getattr(wrapper, "__dict__", ()):
-            recorders.append(wrapper)
-        elif "return_rms" in getattr(wrapper, "__dict__", ()):
-            recorders.append(inner)
-    if not (recorders or to_be_wrapped):
-        return None
-    layer = recorders[-1] if recorders else env
-    if not isinstance(layer.step, RawRewards):
-        layer.step = RawRewards(layer)
-    return layer.step
-
-
-def take_raw_rewards(env: Any) -> Mapping[Any, float | None]:
-    """The game's own rewards since the last call. Each is None if no wrapper may shape them."""
-    counter = getattr(env, "__dict__", {}).get("pixelpg_raw_rewards")
-    return counter.take() if counter else _UNSHAPED

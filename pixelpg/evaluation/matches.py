@@ -110,9 +110,7 @@ class Match(EnvBatch):
         self.seats = [episode % len(self.specs.agents) for episode in episodes]
         self._players = [self._opponent.sit_down(self.specs, rng) for rng in rngs]
 
-    def step(
-        self, actions: ByTeam, probabilities: ByTeam | None = None, envs: np.ndarray | None = None
-    ) -> TimeStep:
+    def step(self, actions: ByTeam, probabilities: ByTeam | None = None) -> TimeStep:
         actions = {team: rows.copy() for team, rows in actions.items()}
         for team, columns in self.preprocessor.columns.items():
             live, masks = self.live[:, columns], self.preprocessor.inputs(team)[1]
@@ -120,7 +118,7 @@ class Match(EnvBatch):
                 env, member = divmod(row, live.shape[1])
                 if (seat := columns.start + member) != self.seats[env]:
                     actions[team][row] = self._their_move(env, seat, masks[row])
-        timestep = super().step(actions, probabilities, envs)
+        timestep = super().step(actions, probabilities)
         ours = [x._replace(score=x.seat_scores[self.seats[x.env]]) for x in timestep.episodes]
         return timestep._replace(episodes=ours)
 

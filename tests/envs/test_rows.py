@@ -4,18 +4,16 @@ from contextlib import closing
 from functools import partial
 
 import gymnasium as gym
-import numpy as np
 import pytest
 import torch
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from pixelpg.backend.runtime import Runtime, Streams
-from pixelpg.errors import InputError
 from pixelpg.planning.networks import starting_policies
 from pixelpg.specs import SOLO
 from pixelpg.training.collector import open_collector
 from tests.envs.tasks import Counter, wrapped
-from tests.plans import batch_for, plan_for
+from tests.plans import plan_for
 
 COUNT, CPU = 3, torch.device("cpu")
 
@@ -95,32 +93,3 @@ def test_no_row_is_lost_or_repeated(place, algo, max_steps):
 
 def test_processes_give_the_rows_that_one_process_gives():
     assert collect("process", "ppo", 0) == collect("serial", "ppo", 0)
-
-
-@pytest.mark.parametrize("backend", ["serial", "process"])
-def test_a_subset_steps_while_the_others_keep_their_rows(backend):
-    plan = plan_for({}, Counter)
-    turns = np.random.default_rng(0).random((40, COUNT)) < 0.5
-
-    def step(envs, which=None):
-        return envs.step({SOLO: envs.rows()[SOLO].mask.argmax(-1)}, envs=which)
-
-    def seen(timestep, env):
-        rows = timestep.teams[SOLO]
-        return rows.obs[0][env].tolist(), rows.first[env], rows.live[env]
-
-    with batch_for(plan, COUNT, "serial") as together, batch_for(plan, COUNT, backend) as in_turns:
-        expected = [together.reset([1, 2, 3]), *(step(together) for _ in turns)]
-        in_turns.reset([1, 2, 3])
-        for envs, taken in zip(turns, turns.cumsum(0), strict=True):
-            timestep = step(in_turns, envs)
-            assert not timestep.teams[SOLO].reward[~envs].any()
-            for env in range(COUNT):
-                assert seen(timestep, env) == seen(expected[taken[env]], env)
-
-
-def test_a_vector_environment_refuses_to_step_a_subset():
-    with batch_for(plan_for({}, PLACES["SyncVectorEnv NextStep"][0]), COUNT) as envs:
-        envs.reset([1, 2, 3])
-        with pytest.raises(InputError, match="only step together"):
-            envs.step({SOLO: np.ones((COUNT, 1))}, envs=np.array([True, False, True]))

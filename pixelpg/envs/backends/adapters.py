@@ -1,12 +1,15 @@
-"""One way to reset and step a game, whichever of Gymnasium's and PettingZoo's forms it has."""
+"""One way to step a game and read its own rewards, in any of Gymnasium's and PettingZoo's forms."""
 
 import contextlib
 import inspect
+import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.vector import VectorEnv
 
 from pixelpg.envs.wrappers import (
     OLD_GYM,
@@ -15,16 +18,16 @@ from pixelpg.envs.wrappers import (
     find_method,
     layers,
     may_change_actions,
-    take_raw_rewards,
     takes_turns,
 )
 from pixelpg.errors import EnvFault
 from pixelpg.preprocessing.observations import MASK_KEY
-from pixelpg.preprocessing.preprocessor import ABSENT, checked_flag
+from pixelpg.preprocessing.preprocessor import ABSENT, checked_flag, checked_reward
 from pixelpg.specs import SOLO
 
 Put = Callable[..., None]  # `StepReader.put`, bound to one environment of a `RawStep`
 AgentActions = Mapping[str, Any]
+_UNSHAPED: Mapping[Any, None] = defaultdict(lambda: None)
 
 
 class GymAdapter:
@@ -207,3 +210,58 @@ def _checked_reset(env: Any, seed: int) -> tuple[Any, Any]:
         raise EnvFault(f"`reset` should return (observation, info). {OLD_GYM}")
     take_raw_rewards(env)  # what a reset earns is no part of the score
     return result
+
+
+class RawRewards:
+    """Stands in for the `step` of one layer, and adds up its rewards by agent or by member.
+
+    It is no wrapper, because one would hide the game's attributes from the wrapper above it.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self._env, self._step = env, env.step
+        self._totals: dict[Any, float] = {}
+
+    def __call__(self, action: Any) -> Any:
+        totals = dict(self._totals)  # a game's step may call itself
+        result = self._step(action)
+        with contextlib.suppress(TypeError, LookupError):  # `checked_step` names a wrong result
+            for key, reward in self._by_key(
+                self._env.rewards if takes_turns(self._env) else result[1]
+            ):
+                totals[key] = totals.get(key, 0.0) + checked_reward(reward)
+        self._totals = totals
+        return result
+
+    def take(self) -> dict[Any, float]:
+        """The rewards since the last call."""
+        totals, self._totals = self._totals, {}
+        return defaultdict(float, totals)
+
+    def _by_key(self, rewards: Any) -> Iterable[tuple[Any, Any]]:
+        if isinstance(rewards, Mapping):
+            return ((str(agent), reward) for agent, reward in rewards.items())
+        return enumerate(rewards) if isinstance(self._env, VectorEnv) else [(SOLO, rewards)]
+
+
+def count_raw_rewards(env: Any, to_be_wrapped: bool) -> RawRewards | None:
+    """Count at the innermost RecordEpisodeStatistics or Monitor, or beneath NormalizeReward, or
+    else beneath `env.wrappers`."""
+    recorders = []
+    for wrapper, inner in itertools.pairwise(layers(env)):
+        if "episode_returns" in getattr(wrapper, "__dict__", ()):
+            recorders.append(wrapper)
+        elif "return_rms" in getattr(wrapper, "__dict__", ()):
+            recorders.append(inner)
+    if not (recorders or to_be_wrapped):
+        return None
+    layer = recorders[-1] if recorders else env
+    if not isinstance(layer.step, RawRewards):
+        layer.step = RawRewards(layer)
+    return layer.step
+
+
+def take_raw_rewards(env: Any) -> Mapping[Any, float | None]:
+    """The game's own rewards since the last call. Each is None if no wrapper may shape them."""
+    counter = getattr(env, "__dict__", {}).get("pixelpg_raw_rewards")
+    return counter.take() if counter else _UNSHAPED

@@ -9,7 +9,7 @@ from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv, utils
 
 from pixelpg.config.settings import EnvSettings
-from pixelpg.envs.backends.adapters import AgentActions, moves_to_mask
+from pixelpg.envs.backends.adapters import AgentActions, moves_to_mask, take_raw_rewards
 from pixelpg.envs.backends.serial import (
     LIVES_KEY,
     SUCCESS_KEY,
@@ -20,7 +20,6 @@ from pixelpg.envs.wrappers import (
     find_method,
     members_have,
     method_of,
-    take_raw_rewards,
 )
 from pixelpg.errors import EnvFault
 from pixelpg.preprocessing.actions import ActionCodec
