@@ -23,6 +23,7 @@ class A2cSettings(parts.Section):
 
 class A2c(parts.Learner):
     defaults = DEFAULTS
+    keeps_views = True
     sections = MappingProxyType({"a2c": A2cSettings})
 
     def __init__(

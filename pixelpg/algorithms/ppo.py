@@ -51,6 +51,7 @@ class PpoSettings(parts.Section):
 
 class Ppo(parts.Learner):
     defaults = DEFAULTS
+    keeps_views = True
     sections = MappingProxyType({"ppo": PpoSettings})
 
     def __init__(

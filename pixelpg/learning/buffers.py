@@ -20,6 +20,7 @@ from pixelpg.specs import Picture, Team
 
 UNALTERED = 1 / 8  # of the pictures of a batch that is shifted or tinted
 TURNS_PADDED_TO = 2
+MOST_VIEWED = 2**25  # numbers in a rollout that keeps its views, which then take 134 MB
 PAD_TO = 32  # few distinct shapes, so that kernels and graphs are reused
 
 
@@ -172,10 +173,23 @@ def blank_rollout(
     return rollout
 
 
+def with_views(rollout: Rollout, policy: Policy) -> Rollout:
+    """Add room for the inputs as the actor is shown them. On a CPU, normalising and centring a
+    picture costs as much as learning from it, so a learner gains by not doing that again."""
+    obs, costly = rollout.inputs.obs, policy.spec.model.normalize_inputs or policy.locator
+    if not (costly and rollout.live.is_cpu) or sum(x.numel() for x in obs) > MOST_VIEWED:
+        return rollout
+    views = tuple(torch.zeros(x.shape) for x in obs)
+    return rollout._replace(inputs=rollout.inputs._replace(views=views))
+
+
 def acting_function(policy: Policy) -> Callable[[Inputs, Tensor], tuple[Acted, Tensor, Tensor]]:
-    """`policy.act`, with what the environment needs packed so that one transfer brings it back."""
+    """`policy.act`, with what the environment needs packed so that one transfer brings it back.
+    It fills in the inputs' views."""
 
     def act(inputs: Inputs, noise: Tensor) -> tuple[Acted, Tensor, Tensor]:
+        if inputs.views:
+            copy_into(inputs.views, tuple(policy.shown(inputs._replace(views=()))))
         acted, carry = policy.act(inputs, noise)
         probabilities = acted.distribution.log_probs[0].exp().flatten(1)
         return acted, carry, torch.cat([acted.action[0], probabilities], dim=1)
@@ -238,7 +252,7 @@ class RolloutWriter:
 
     def wrap_around(self) -> None:
         """The last row of one rollout is the first of the next."""
-        rows = self.rollout.inputs, self.rollout.live
+        rows = self.rollout.inputs._replace(views=()), self.rollout.live
         copy_into(tree_map(lambda x: x[0], rows), tree_map(lambda x: x[-1], rows))
 
 

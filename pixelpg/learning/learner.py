@@ -35,6 +35,7 @@ class Learner(Protocol):
     defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}  # by the recipes in recipes.toml
     whole_episodes: ClassVar[bool] = False  # each column of a rollout is then one episode
     unbroken_columns: ClassVar[bool] = False  # each column goes on from the last rollout's
+    keeps_views: ClassVar[bool] = False  # it gives the policy only this rollout's inputs, unedited
     discrete_only: ClassVar[bool] = False  # it needs one Discrete action
     # The learners' tables of settings that it reads, or None for any. A mapping also defines them.
     sections: ClassVar[Collection[str] | None] = None
@@ -110,6 +111,7 @@ class TeamLearner:
         # first rollout is the exception: its actions were all but random whatever the input.
         if not self._calibrated:
             self._update_statistics(rollout)
+            rollout = rollout._replace(inputs=rollout.inputs._replace(views=()))
         lr = self.learner.optimiser.lr.move_to(progress)
         metrics = _to_floats(self.learner.update(rollout, progress))
         if broken := [name for name, value in metrics.items() if not math.isfinite(value)]:

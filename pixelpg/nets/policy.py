@@ -53,6 +53,7 @@ class Inputs(NamedTuple):
     shifts: tuple[Tensor, ...] = ()  # `[1, B, 2]` for each picture: pixels down and across
     tints: tuple[Tensor, ...] = ()  # `[1, B, 2, C]` for each picture: contrast and brightness
     plain: tuple[Tensor, ...] = ()  # beside those, `[1, B]`: the weights of `Batch.as_played`
+    views: tuple[Tensor, ...] = ()  # `obs` as `Policy.shown` gave it to the actor, if that was kept
 
 
 class Output(NamedTuple):
@@ -131,14 +132,21 @@ class Policy(nn.Module):
         )
         obs = []
         for index, (normalizer, rows) in enumerate(zip(self.normalizers, inputs.obs, strict=True)):
-            raw = rows.flatten(0, 1)
-            raw = tint_pictures(raw, tints[index]) if index in tints else raw
-            x = normalizer(raw)
-            if self.locator and index == self._pictures[0]:
-                x = self.locator.centre(x.add_(self.locator.seam), raw, shifts.get(index, 0))
-            elif index in shifts:
-                x = shift_pictures(x, shifts[index])
-            obs.append(x)
+            locator = self.locator if index in self._pictures[:1] else None
+            shift = shifts.get(index)
+            if locator and shift is not None:
+                # It would only blur where things are beside the player, and slow learning.
+                shift = shift * (1 - locator.follows)
+            if inputs.views and not tints:
+                x = inputs.views[index].flatten(0, 1)
+            else:
+                raw = rows.flatten(0, 1)
+                raw = tint_pictures(raw, tints[index]) if index in tints else raw
+                x = normalizer(raw)
+                if locator:
+                    x, shift = locator.centre(x.add_(locator.seam), raw, shift), None
+            idle = shift is None or (shift.is_cpu and not shift.any())
+            obs.append(x if idle else shift_pictures(x, shift))
         return obs
 
     def head(self, scores: Tensor, value: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:

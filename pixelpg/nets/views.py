@@ -44,11 +44,10 @@ class Locator(nn.Module):
         features = convolve(pictures.float(), filters).add_(self.bias).relu_()
         return place_of(features, self.head, self.prior, around_best=True)[:, 0] * self.follows
 
-    def centre(self, shown: Tensor, pictures: Tensor, shifts: Tensor | int = 0) -> Tensor:
+    def centre(self, shown: Tensor, pictures: Tensor, shifts: Tensor | None = None) -> Tensor:
         """Roll `shown`, which is made from `pictures`, so that the player is in the middle."""
-        # A random shift would only blur where things are beside the player, and slow learning.
-        shifts = (self(pictures) + 0.5).floor() + shifts * (1 - self.follows)
-        return shift_pictures(shown, shifts, self.follows)
+        places = (self(pictures) + 0.5).floor()
+        return shift_pictures(shown, places if shifts is None else places + shifts, self.follows)
 
 
 def convolve(pictures: Tensor, filters: Tensor) -> Tensor:

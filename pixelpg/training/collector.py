@@ -18,7 +18,7 @@ from pixelpg.envs.backends.choose import open_backend
 from pixelpg.envs.backends.serial import Backend
 from pixelpg.envs.batch import SEED_HALF, Calls, EnvBatch, Episode, TimeStep
 from pixelpg.errors import InputError, RunError, log
-from pixelpg.learning.buffers import Rollout, RolloutWriter, blank_rollout, own_turns
+from pixelpg.learning.buffers import Rollout, RolloutWriter, blank_rollout, own_turns, with_views
 from pixelpg.learning.exploration import Exploration
 from pixelpg.nets.policy import Policy
 from pixelpg.planning.plan import Plan
@@ -50,10 +50,11 @@ class Collector:
         policies: dict[str, Policy],
         steps: int | None,
         runtime: Runtime,
+        keeps_views: bool = False,
     ) -> None:
         """With no `steps`, each environment plays one whole episode for each collection."""
         self.batches, self._policies, self._steps, self._runtime = batches, policies, steps, runtime
-        self.count = sum(batch.count for batch in batches)
+        self.count, self._keeps_views = sum(batch.count for batch in batches), keeps_views
         self.seconds = {"environment": 0.0, "acting": 0.0}
         self.rollouts: dict[str, Rollout] = {}
         self.explorers: dict[str, Exploration | None] = {}
@@ -221,6 +222,8 @@ class Collector:
         check_fits(size, device, "the rollout", f"Lower env.count or {setting}.")
         for name, policy in self._policies.items():
             rollout = blank_rollout(policy, length, columns[name], device, self.rollouts.get(name))
+            if self._keeps_views and self._steps:
+                rollout = with_views(rollout, policy)
             self.rollouts[name], start = rollout, 0
             for batch, writers in zip(self.batches, self._writers, strict=True):
                 share = slice(start, start := start + batch.count * len(policy.team.agents))
@@ -261,6 +264,6 @@ def open_collector(plan: Plan, policies: dict[str, Policy], runtime: Runtime) ->
                 )
             )
         steps = None if whole_episodes else learn.rollout_steps
-        collector = Collector(batches, policies, steps, runtime)
+        collector = Collector(batches, policies, steps, runtime, plan.learner.keeps_views)
         on_failure.pop_all()
     return collector

@@ -20,6 +20,7 @@ from pixelpg.planning.networks import starting_policies
 from pixelpg.recording.overlays import Dashboard
 from pixelpg.specs import SOLO
 from pixelpg.storage.policies import load_policy
+from pixelpg.storage.runs import RunFolder
 from pixelpg.training.imitation import open_demos
 from tests.plans import plan_for
 
@@ -148,6 +149,26 @@ def test_a_centred_run_resumes_exactly(tmp_path, more):
     long, resumed = (load_policy(run).policies[SOLO].state_dict() for run in runs)
     assert long["locator.follows"].all()
     assert all(torch.equal(long[name], resumed[name]) for name in long)
+
+
+@pytest.mark.parametrize(
+    ("game", "more"),
+    [
+        (Paddle, {}),
+        (Yard, {"algo": "a2c"}),
+        ("PongNoFrameskip-v4", {"model.centre": False, "threads": 2}),  # its acting is traced
+    ],
+)
+def test_learning_from_the_actors_views_is_like_making_them_again(
+    tmp_path, monkeypatch, game, more
+):
+    def gradients(name):
+        run = pixelpg.train(game, steps=48, config=QUICK | more, out=tmp_path / name)
+        return [line["grad_norm"] for line in RunFolder(run).read_metrics()]
+
+    kept = gradients("kept")
+    monkeypatch.setattr("pixelpg.learning.buffers.MOST_VIEWED", 0)
+    assert len(kept) > 2 and kept == pytest.approx(gradients("plain"), rel=1e-2)
 
 
 def test_the_exported_file_centres_and_steadies_its_pictures(tmp_path):
