@@ -34,6 +34,7 @@ MOST_ROWS, REWARDING = 4096, 0.1  # more are kept if they have this priority, as
 # A row's priority falls with each step to the bonus or the reward that it led to, and with its age.
 BONUS_DECAY, REWARD_DECAY, UPDATE_DECAY = 0.9, 0.99, 0.98
 REHEARSAL_WEIGHT = 0.3
+GREY_ROWS = 8  # of those rehearsed, so that what a red key taught holds for a key of any colour
 EVEN_WEIGHT = 0.5  # of the other actions, which would else die out before their use is found
 
 
@@ -142,8 +143,9 @@ class Novelty:
         if len(self.seen) != first.shape[1]:
             self.seen = self.seen.new_zeros(first.shape[1], len(self.counts))
         new = torch.zeros_like(sights, dtype=torch.bool)
-        for t, row in enumerate(sights):
-            self.seen &= ~first[t, :, None]
+        for t, (row, restarts) in enumerate(zip(sights, first.any(1).tolist(), strict=True)):
+            if restarts:
+                self.seen &= ~first[t, :, None]
             new[t] = ~self.seen.gather(1, row)
             self.seen.scatter_(1, row, True)
         self.counts += sights[new].bincount(minlength=len(self.counts))
@@ -161,9 +163,7 @@ class Novelty:
         for index, spec in enumerate(self._policy.team.actor_inputs):
             x = rollout.inputs.obs[index].flatten(0, 1)
             if isinstance(spec, Picture):
-                parts = x[..., -spec.channels :].permute(0, 3, 1, 2).split(64)
-                cell = [math.ceil(side / CELLS) for side in spec.size]
-                means = torch.cat([functional.avg_pool2d(part.float(), cell) for part in parts])
+                means = torch.cat([_cell_means(part, spec) for part in x.split(32)])
                 mixers = (torch.arange(spec.channels, device=x.device)[:, None] * 15 + 1) ** 2
                 colours.append(((means.flatten(2) / SHADE).long() * mixers).sum(1) % COLOURS)
             else:
@@ -203,11 +203,22 @@ class BestFinds:
         drawn = rng.choice(len(chances), REHEARSED_ROWS, p=chances / chances.sum())
         index = self._runtime.upload(drawn)
         *obs, mask, first, carry, action = (x.index_select(0, index)[None] for x in self.rows)
+        for x, spec in zip(obs, self._policy.team.inputs, strict=True):
+            if isinstance(spec, Picture) and spec.channels == 3 and not spec.categories:
+                frames = x[0, :GREY_ROWS].unflatten(-1, (-1, 3))
+                frames.copy_(frames.float().mean(-1, keepdim=True))
         output = self._policy(Inputs(tuple(obs), mask, first, carry))
         log_probs = masked_log_softmax(output.scores, mask)  # Q-values stand in for logits
         taken = output.distribution._replace(log_probs=log_probs).log_prob(action)
         even = ((log_probs * mask).sum(-1) / mask.sum(-1).clamp(min=1)).sum(-1)
         return -(taken + even_weight * even).mean()
+
+
+def _cell_means(stacks: Tensor, spec: Picture) -> Tensor:
+    """Of the newest frames, `[N, C, down, across]`. Whole rows add up fastest, so they go first."""
+    down, across = (math.ceil(side / CELLS) for side in spec.size)
+    rows = stacks.unfold(1, down, down).movedim(-1, 2).float().mean(2)
+    return functional.avg_pool2d(rows[..., -spec.channels :].permute(0, 3, 1, 2), (1, across))
 
 
 def _priorities(

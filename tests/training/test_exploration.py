@@ -80,3 +80,30 @@ def test_detours_and_other_episodes_get_no_credit_for_a_find():
     priorities = _priorities(pictures, episodes, [0, 0, 0, 0, 0, 1, 0, 0], [0] * 8, [True] * 8)
     assert np.flatnonzero(priorities).tolist() == [1, 4, 5]
     assert priorities[1] < priorities[4] < priorities[5] == 1
+
+
+class Lamp(gym.Env):
+    """A red square, and a reward for the second action."""
+
+    observation_space = gym.spaces.Box(0, 255, (20, 20, 3), np.uint8)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.picture = np.zeros((20, 20, 3), np.uint8)
+        self.picture[5:10, 5:10, 0] = 240
+        return self.picture, {}
+
+    def step(self, action):
+        return self.picture, float(action), True, False, {}
+
+
+def test_some_finds_are_rehearsed_in_grey_and_all_are_kept_in_colour():
+    trainer, squares = trainer_for(plan_for(QUICK | {"learn.curiosity": 0.01}, Lamp)), []
+    trainer.update(0)
+    finds = trainer.team_learners["agent"].exploration._finds
+    trainer.policies["agent"].register_forward_pre_hook(
+        lambda _, given: squares.extend(given[0].obs[0][0].amax((1, 2)).tolist())
+    )
+    finds.loss(0)
+    assert {tuple(colour) for colour in squares} == {(240, 0, 0), (80, 80, 80)}
+    assert not finds.rows[0][..., 1:].any()
