@@ -145,8 +145,9 @@ class Policy(nn.Module):
                 x = normalizer(raw)
                 if locator:
                     x, shift = locator.centre(x.add_(locator.seam), raw, shift), None
-            idle = shift is None or (shift.is_cpu and not shift.any())
-            obs.append(x if idle else shift_pictures(x, shift))
+            if shift is not None and (not shift.is_cpu or shift.any()):
+                x = shift_pictures(x, shift)
+            obs.append(x)
         return obs
 
     def head(self, scores: Tensor, value: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
