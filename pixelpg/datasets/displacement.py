@@ -48,8 +48,8 @@ class Displacement:
         unexplained = (moves - self._moves[action]).var(0).sum()
         self.is_steered = bool(unexplained < (1 - LEAST_EXPLAINED) * moves.var(0).sum())
 
-        reward = logs.steps.reward
-        telling = informative_rewards(reward, rows < 0, action[:, None], logs.team.actions) > 0
+        reward, never = logs.steps.reward, np.zeros(len(rows), bool)
+        telling = informative_rewards(reward, never, never, action[:, None], logs.team.actions) != 0
         stops = np.flatnonzero(telling | (rows == last))
         stop = stops[stops.searchsorted(rows)]
         self._targets = self._places[np.minimum(rows + HORIZON, np.minimum(stop + 1, last))]

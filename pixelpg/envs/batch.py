@@ -350,13 +350,17 @@ def _lives_in(raw: RawStep) -> np.ndarray:
 
 
 def play_at_random(
-    envs: EnvBatch, seed: int, keep: float = 0.0, taken: dict[str, np.ndarray] | None = None
+    envs: EnvBatch,
+    seed: int,
+    keep: float = 0.0,
+    taken: dict[str, np.ndarray] | None = None,
+    draw: int = 0,
 ) -> Iterator[TimeStep]:
-    """A reset, and then steps of random legal actions without end. They are always the same.
+    """A reset, and then steps of random legal actions without end, which `draw` decides.
 
     `keep` is the chance of holding an action that is still legal. `taken` gets the latest actions.
     """
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(draw)
     timestep = envs.reset([seed + index for index in range(envs.count)])
     draws: dict[str, tuple[np.ndarray, np.ndarray]] = {}
     while True:

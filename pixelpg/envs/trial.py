@@ -40,7 +40,13 @@ MOST_STEPS, MOST_EPISODES = 1000, 100
 PATIENT_STEPS = 2000  # of an episode that is under way when there has been enough play
 SEVERAL = 4  # episodes, from which their scores show how the agents stand to each other
 OPPOSED = 0.15  # the variance of rivals' total score, at most, as a share of that of their own
-LONGER_FOR_TURNS = 20  # times as much play, until some game has shown who gains and who loses
+SHARED_WINS = 8  # that chance would give agents who ignore each other, before their lack is proof
+LONGER_IN_DOUBT = 20  # times as much play, until some games have shown who gains and who loses
+RARE = 500  # steps of random play for each one that tells good from bad
+IDLE_TRIES, IDLE_PENALTIES = (
+    6,
+    12,
+)  # actions to hold; for as long as random play takes to get so many
 AT_LIMIT = 1 / 8  # of the episodes. Where quick deaths end them, the longest are rare.
 
 
@@ -75,7 +81,28 @@ class RandomPlay:
         scores = np.array(decided)
         totals, varied = scores.sum(1), scores.var(0).sum()
         opposed = len(scores) >= SEVERAL and totals.var() < OPPOSED * varied
-        return bool(opposed or abs(totals).max() < 1e-6 * abs(scores).max())
+        shared, by_chance = self.shared_wins()
+        zero_sum = abs(totals).max() < 1e-6 * abs(scores).max()
+        return bool((opposed or zero_sum) and shared <= by_chance / 4)
+
+    def shared_wins(self) -> tuple[int, float]:
+        """The episodes in which every seat did as well as a winner, and how many chance would give.
+        Agents that each pass or fail alone look like rivals in all the other episodes."""
+        scores = np.array([episode.seat_scores for episode in self.episodes])
+        won = scores >= np.median(scores[np.ptp(scores, 1) > 0].max(1))
+        return int(won.all(1).sum()), float(len(won) * won.mean(0).prod())
+
+    def leaves_doubt(self, turns: bool) -> bool:
+        """Whether more play is needed to tell rivals from others."""
+        scores = [episode.seat_scores for episode in self.episodes]
+        if turns and sum(map(any, scores)) < 2 * SEVERAL:
+            return True
+        ties = any(len(set(each)) == 1 for each in scores)
+        return ties and self.shows_rivals(turns) and self.shared_wins()[1] < SHARED_WINS
+
+    @property
+    def seldom_informed(self) -> bool:
+        return self.informative < self.steps / RARE
 
     @property
     def score(self) -> float | None:
@@ -306,35 +333,62 @@ def _random_play(envs: EnvBatch) -> RandomPlay:
     before = next(timesteps)
     first = named_inputs(before, envs.specs, slice(None))
     played.changed = dict.fromkeys(first, False)
-    counted, scored = np.ones(envs.count, bool), 0
+    counted, in_doubt = np.ones(envs.count, bool), envs.specs.turns
     with progress("Steps of random play", None) as advance:
         for step, timestep in enumerate(timesteps, 1):
             played.steps += timestep.steps
             played.episodes += [episode for episode in timestep.episodes if counted[episode.env]]
             for name, rows in timestep.teams.items():
                 played.watch(before.teams[name], rows)
-                live = before.teams[name].live
-                outcomes[name].append((rows.reward[live], rows.terminated[live], taken[name][live]))
+                outcome = (
+                    rows.reward,
+                    rows.terminated,
+                    _still(before.teams[name], rows),
+                    taken[name],
+                )
+                outcomes[name].append([x[before.teams[name].live] for x in outcome])
             if not all(played.changed.values()):
                 for name, values in named_inputs(timestep, envs.specs, slice(None)).items():
                     played.changed[name] |= not np.array_equal(first[name], values)
             before = timestep
             advance()
-            scored += sum(any(episode.seat_scores) for episode in timestep.episodes)
+            if timestep.episodes:
+                in_doubt = played.leaves_doubt(envs.specs.turns)
             share = max(step / MOST_STEPS, len(played.episodes) / MOST_EPISODES)
-            if share >= (LONGER_FOR_TURNS if envs.specs.turns and scored < 2 * SEVERAL else 1):
+            if share >= LONGER_IN_DOUBT or (share >= 1 and not in_doubt):
                 counted &= envs.live.any(1) & (envs.lengths > 0)  # those under way are played out
                 if not counted.any() or envs.lengths[counted].max() >= PATIENT_STEPS:
                     break
-    for name, steps in outcomes.items():
-        reward, terminated, action = map(np.concatenate, zip(*steps, strict=True))
-        # Where episodes all end at one time, it is the game's own limit that ends them.
-        terminated &= len(played.episodes) < 2 or len({x.length for x in played.episodes}) > 1
-        sizes = informative_rewards(reward, terminated, action, envs.specs.teams[name].actions)
-        played.informative += int(np.count_nonzero(sizes))
     played.unfinished = bool(counted.any())
     played.seconds = time.perf_counter() - start
+    penalties: list[float] = []
+    for name, steps in outcomes.items():
+        reward, ended, still, action = map(np.concatenate, zip(*steps, strict=True))
+        # Where episodes all end at one time, it is the game's own limit that ends them.
+        ended &= len(played.episodes) < 2 or len({x.length for x in played.episodes}) > 1
+        sizes = informative_rewards(reward, ended, still, action, envs.specs.teams[name].actions)
+        played.informative += int((sizes > 0).sum())
+        penalties += reward[sizes < 0].tolist()
+    if penalties and not (
+        played.seldom_informed and _idling_is_safe(envs, penalties, played.steps)
+    ):
+        played.informative += len(penalties)
     return played
+
+
+def _idling_is_safe(envs: EnvBatch, penalties: list[float], steps: int) -> bool:
+    """Whether one held action escapes them all. Then they teach only to keep still, as pits do."""
+    length = min(PATIENT_STEPS, IDLE_PENALTIES * steps // len(penalties)) + 1
+    for seed in range(IDLE_TRIES):
+        held = itertools.islice(play_at_random(envs, SEED_HALF, 1.0, draw=seed), length)
+        if all(rows.reward.min() > max(penalties) for x in held for rows in x.teams.values()):
+            return True
+    return False
+
+
+def _still(before: Rows, after: Rows) -> np.ndarray:
+    pairs = zip(before.obs, after.obs, strict=True)
+    return np.all([(old == new).reshape(len(old), -1).all(1) for old, new in pairs], axis=0)
 
 
 def _slid(old: np.ndarray, new: np.ndarray, lag: int) -> bool:

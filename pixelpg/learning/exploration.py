@@ -17,7 +17,10 @@ from pixelpg.maths.rewards import informative_rewards
 from pixelpg.nets.policy import Inputs, Policy
 from pixelpg.specs import Picture, State
 
-SEARCH_ENDS, REHEARSAL_ENDS = 100, 3000  # after so many informative rewards
+SEARCH_ENDS, REHEARSAL_ENDS = (
+    100,
+    3000,
+)  # after so many finds: informative rewards, but no penalties
 COSTS_IN_A_UNIT, TINY_UNIT = 30, 2**-20  # guess the size of a reward, until one is found
 
 CELLS, SHADE = 17, 16  # a picture is read as so many cells a side, in shades of so many levels
@@ -45,9 +48,14 @@ class Exploration:
     def __init__(self, policy: Policy, runtime: Runtime) -> None:
         self._policy, self._runtime = policy, runtime
         self._novelty, self._finds = Novelty(policy, runtime.device), BestFinds(policy, runtime)
-        self._found, self._unit = 0, 0.0  # informative rewards so far; the largest, or a guess
+        self._found, self._unit = 0, 0.0  # finds so far; the largest, or a guess
+        self._ages, self._oldest = np.zeros(0, int), 0  # steps of each column's episode; the most
         self._searching, self._rehearsing, self._share = 0.0, 0.0, 0.5
         self._holding, self._noise = np.zeros(0, bool), np.zeros((0, 0), np.float32)
+
+    @property
+    def found_any(self) -> bool:
+        return self._found > 0
 
     def hold(self, noise: np.ndarray) -> np.ndarray:
         """Make sampling noise, `[T, B, size]`, last in the columns that hold their actions."""
@@ -68,13 +76,13 @@ class Exploration:
             self._holding, self._finds = self._holding[:0], BestFinds(self._policy, self._runtime)
             return rollout
         found, unit = self._found, self._unit
-        self._count_rewards(rollout)
+        novelty, pictures = self._novelty.measure(rollout)
+        self._count_rewards(rollout, pictures)
         if self._found and not found and unit:
             # So far the critic has learned a bonus of a guessed size, which the new one replaces.
             self._policy.value_scale.rescale(self._unit / unit)
             value = rollout.acted.value * (self._unit / unit)
             rollout = rollout._replace(acted=rollout.acted._replace(value=value))
-        novelty, pictures = self._novelty.measure(rollout)
         bonus = self._searching * weight * novelty
         self._finds.add(rollout, rollout.reward / self._unit, bonus, pictures)
         self._choose_holders((novelty.sum(0) / rollout.live.sum(0).clamp(min=1)).cpu().numpy())
@@ -88,8 +96,8 @@ class Exploration:
             (weight * loss).backward()  # the optimiser divides by those rows
 
     def state_dict(self) -> State:
-        own = {name: getattr(self, f"_{name}") for name in ("found", "unit", "share")}
-        own |= {"holding": self._holding, "noise": self._noise}
+        own = {name: getattr(self, f"_{name}") for name in ("found", "unit", "share", "oldest")}
+        own |= {"holding": self._holding, "noise": self._noise, "ages": self._ages}
         own |= {"seen": self._novelty.seen, "counts": self._novelty.counts}
         return own | {"rows": self._finds.rows, "priority": self._finds.priority}
 
@@ -97,24 +105,41 @@ class Exploration:
         state, device = self.state_dict() | state, self._runtime.device
         self._found, self._unit, self._share = state["found"], state["unit"], state["share"]
         self._holding, self._noise = np.asarray(state["holding"]), np.asarray(state["noise"])
+        self._ages, self._oldest = np.asarray(state["ages"]), state["oldest"]
         self._novelty.seen, self._novelty.counts = (state[x].to(device) for x in ("seen", "counts"))
         self._finds.rows = [x.to(device) for x in state["rows"]]
         self._finds.priority = np.asarray(state["priority"])
 
-    def _count_rewards(self, rollout: Rollout) -> None:
-        live = rollout.live[:-1]
-        steps = rollout.reward, rollout.terminated, rollout.acted.action
-        reward, terminated, action = (x[:-1][live].cpu().numpy() for x in steps)
-        sizes = informative_rewards(reward, terminated, action, self._policy.team.actions)
-        news = np.count_nonzero(sizes), sizes.max(initial=0), abs(reward).max(initial=0)
-        counts, largest, costs = zip(*self._runtime.ranks.gather([*map(float, news)]), strict=True)
+    def _count_rewards(self, rollout: Rollout, pictures: Tensor) -> None:
+        live, still = rollout.live[:-1].cpu().numpy(), pictures == pictures.roll(-1, 0)
+        steps = rollout.reward, rollout.terminated, still, rollout.acted.action
+        reward, ended, same, action = (x[:-1].cpu().numpy()[live] for x in steps)
+        ended &= self._before_limit(rollout)[live]
+        sizes = informative_rewards(reward, ended, same, action, self._policy.team.actions)
+        # A pit teaches where not to go. It doesn't show what to look for, so the search goes on.
+        guess = np.where(sizes < 0, 1, COSTS_IN_A_UNIT) * abs(reward)
+        news = (sizes > 0).sum(), sizes.max(initial=0), guess.max(initial=0)
+        counts, largest, guesses = zip(
+            *self._runtime.ranks.gather([*map(float, news)]), strict=True
+        )
         if self._found or any(counts):
             self._unit = max(*largest, self._unit if self._found else 0)
         else:  # there are only the costs of acting, which would teach it to stop
             # A replay keeps the early bonuses, and they mustn't swamp a reward that proves small.
             least = TINY_UNIT if self._policy.spec.normalize_values else 1.0
-            self._unit = max(self._unit, COSTS_IN_A_UNIT * max(costs), least)
+            self._unit = max(self._unit, *guesses, least)
         self._found += int(sum(counts))
+
+    def _before_limit(self, rollout: Rollout) -> np.ndarray:
+        """The rows of episodes younger than the oldest. A game may report time-outs as endings."""
+        first, live = (x[:-1].cpu().numpy() for x in (rollout.inputs.first, rollout.live))
+        if len(self._ages) != first.shape[1]:
+            self._ages = np.zeros(first.shape[1], int)
+        ages = np.zeros(first.shape, int)
+        for t in range(len(first)):
+            ages[t] = self._ages = self._ages * ~first[t] + live[t]
+        self._oldest = max(self._oldest, int(ages.max()))
+        return ages < self._oldest
 
     def _choose_holders(self, novelty: np.ndarray) -> None:
         holding, rng = self._holding, self._runtime.streams["holding"]

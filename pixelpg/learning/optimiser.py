@@ -157,7 +157,7 @@ class Optimiser:
         runtime: Runtime,
     ) -> None:
         self._loss, self._runtime = loss, runtime
-        self._settings, self._shift = settings.optim, settings.model.shift
+        self._settings, self._shift = settings.optim, settings.model.shift * policy.shiftable
         self._jitter, self._team = settings.model.jitter, policy.team
         self.lr = Scheduled(runtime.device, settings.optim.lr, settings.learn.anneal)
         self.parameters = [p for p in policy.parameters() if p.requires_grad and p.numel()]

@@ -145,10 +145,13 @@ class Policy(nn.Module):
                 x = normalizer(raw)
                 if locator:
                     x, shift = locator.centre(x.add_(locator.seam), raw, shift), None
-            if shift is not None and (not shift.is_cpu or shift.any()):
-                x = shift_pictures(x, shift)
-            obs.append(x)
+            obs.append(x if shift is None else shift_pictures(x, shift))
         return obs
+
+    @property
+    def shiftable(self) -> bool:
+        """A picture isn't shifted along an axis on which it follows the player."""
+        return not (self.locator and len(self._pictures) == 1 and self.locator.follows.all())
 
     def head(self, scores: Tensor, value: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The log-probabilities, value and scores that the last layers' outputs stand for."""

@@ -8,7 +8,6 @@ from pixelpg.envs.trial import RandomPlay, Trial
 from pixelpg.specs import AgentSpecs, Picture
 
 FEW_STEPS = 5  # in episodes no longer than this, each picture is a problem of its own
-RARE = 500  # steps of random play for each one that tells good from bad
 LEAST_GAMMA = 0.8
 GRID_SIDE = 16  # up to this size, a picture is a grid whose every cell matters
 PLAYER_SIDE = 48  # in a smaller picture, there are few enough places to learn each
@@ -34,7 +33,7 @@ def choose_recipe(asked: Config, trial: Trial) -> Recipe:
     if name in ("pixels", "motion") and pictures:
         _fit_size(recipe, pictures)
     played, long = trial.played, name != "pixels" or trial.agents.turns
-    if played and long and played.informative < played.steps / RARE:
+    if played and long and played.seldom_informed:
         recipe.additions.append("rare_reward")
         recipe.reasons.append("random play seldom or never found a reward")
     if name == "motion":

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pixelpg.config.settings import entries
-from pixelpg.envs.batch import SEED_HALF
 from pixelpg.errors import command_line
 from pixelpg.nets.normalizers import InputNormalizer
 from pixelpg.storage.runs import CONFIG, Baseline, RunFolder
@@ -50,7 +49,7 @@ NO_REWARD = Cause(
     {"learn.curiosity": lambda weight: max(0.01, 3 * weight)},
 )
 NO_GOAL = NO_REWARD._replace(
-    name="no_goal", text="it learned only to avoid the costs of acting, and never reached a goal"
+    name="no_goal", text="it never reached a goal, so it could learn only to avoid costs"
 )
 CUT_SHORT = Cause("cut_short", "the run ended while its score was rising", "resume")
 COLLAPSE = Cause(
@@ -146,8 +145,10 @@ def conclude(trainer: Trainer, folder: RunFolder, hook_name: str) -> str:
         scores, (team,) = [recent[0] for recent in stats.recent], teams.values()
         blank = _saw_nothing(trainer)
         verdict, cause = diagnose(lines, scores, baseline, blank, team.actions.dimensions)
-        if cause is None and _only_avoids_costs(trainer, scores):
-            verdict, cause = "No goal was reached: holding one action scores as much.", NO_GOAL
+        (search,) = (each.exploration for each in trainer.team_learners.values())
+        fruitless = search and not search.found_any and scores and max(scores) <= 0
+        if fruitless and cause not in (BLANK, NO_REWARD):
+            verdict, cause = "No goal was reached: it met only costs and penalties.", NO_GOAL
     else:  # the mean score of several teams says little, and a clone hasn't trained
         return ""
     if cause:
@@ -194,22 +195,6 @@ def _cause(
     if len(explained) >= 8 and fmean(_last_quarter(explained)) < UNEXPLAINED:
         return BLIND_CRITIC
     return TOO_SHORT
-
-
-def _only_avoids_costs(trainer: Trainer, scores: Sequence[float]) -> bool:
-    """Whether every episode had only costs and ran out of time, and the agent's usual action does
-    as well when it is held throughout. That is played on the environments that trained."""
-    ((name, team),), collector = trainer.specs.teams.items(), trainer.collector
-    if max(scores) > 0 or trainer.stats.goals or team.masked:
-        return False
-    envs, choices = collector.batches[0], len(team.actions.choices)
-    taken = collector.rollouts[name].acted.action.flatten(0, 1).cpu()
-    usual = [*taken[:, :choices].mode(0).values.tolist(), *taken[:, choices:].mean(0).tolist()]
-    envs.reset(range(SEED_HALF, SEED_HALF + envs.count))
-    held, episodes = {name: np.tile(usual, (envs.count * len(team.agents), 1))}, []
-    for _ in range(trainer.stats.longest):
-        episodes += envs.step(held).episodes
-    return bool(episodes) and fmean(episode.score for episode in episodes) >= fmean(scores)
 
 
 def _rising(returns: list[float], least: float, errors: float = RISING) -> bool:

@@ -39,7 +39,6 @@ CRITIC_WEIGHT = 0.25
 LEAST_DEVIATION = 0.05  # of a continuous action that spans -1 to 1; play needs some to learn from
 EPSILON = 0.01
 # A displaced step has one right action, so a clone that is unsure should still take its best guess.
-
 SHARPENING = 3.0
 SHORT = (
     " It falls short of them. Train on from here, or log more episodes, and check that each row "
@@ -100,6 +99,7 @@ def imitate_first(
     settings = settings.model_copy(update={"optim": optim})
     random, clones = plan.baseline.score if plan.baseline else None, list[Clone]()
     backend = "serial" if plan.backend == "ale" else plan.backend
+    cut = bool(logs.truncated.any())
     displaced = demos.displaced(policy.locator) if plan.config.demos.displace else None
     for form in [displaced, demos] if displaced else [demos]:
         alone, fitted = Runtime(runtime.device, Streams(plan.config.seed)), copy.deepcopy(policy)
@@ -114,10 +114,11 @@ def imitate_first(
             )
         short = logs.rewarded and falls_short(scores, logged, random)
         verdict = f"The clone scores {scores.mean():.4g} in {len(scores)} episodes of the game"
+        verdict += f", of up to {logs.lengths.max():,} steps like the logs" * cut
         verdict += f", and the demonstrations {worth}" if logs.rewarded else "."
-        clones.append(
-            Clone(fitted, bool(form.displacement), scores.mean(), verdict + SHORT * short)
-        )
+        # The weights favour lucky episodes too, and no clone can copy luck.
+        verdict += SHORT * (short and falls_short(scores, logs.returns.mean(), random))
+        clones.append(Clone(fitted, bool(form.displacement), scores.mean(), verdict))
         say(f"The held-out actions have a log-likelihood of {likelihood:.3g} for each step.")
         if logs.rewarded and not short:
             break

@@ -167,7 +167,6 @@ class EpisodeStats:
         self._expected += [f"info/{key}" for key in env.info]
         self._numbers: dict[str, deque[float]] = {}
         self.step = self.updates = self.episodes = 0
-        self.goals = self.longest = 0  # episodes that ended by themselves; steps of the longest
         self.recent: deque[tuple[float, dict[str, float]]] = deque(maxlen=WINDOW)
 
     @property
@@ -187,8 +186,6 @@ class EpisodeStats:
         self.step += steps
         self.updates += 1
         self.episodes += len(episodes)
-        self.goals += sum(not episode.truncated for episode in episodes)
-        self.longest = max([self.longest, *(episode.length for episode in episodes)])
         self.recent.extend((episode.score, episode.team_scores) for episode in episodes)
         line = {"step": self.step, "seconds": 0.0, "score": self.score, "episodes": self.episodes}
         for name, value in (pair for episode in episodes for pair in _numbers(episode)):

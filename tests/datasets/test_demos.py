@@ -118,6 +118,16 @@ def test_each_learner_starts_as_good_as_the_demonstrations(imitated, demos, algo
     assert run.score > 0.85 and score(run) > 0.85
 
 
+def test_a_perfect_clone_is_not_blamed_for_the_luck_of_the_best_logs(imitated, tmp_path):
+    class Lottery(Lamps):
+        def step(self, action):
+            seen, reward, *rest = super().step(action)
+            return seen, reward * 10 * (self.np_random.random() < 0.3), *rest
+
+    run = imitated(Lottery, log_games(tmp_path / "lucky", Lottery(), [expert] * 40))
+    assert score(run) > 0.95 and "falls short" not in run.diagnosis
+
+
 def test_the_critic_is_warm(imitated, demos):
     prediction = pixelpg.load(imitated(Lamps, demos)).predict(np.eye(4)[0])
     assert prediction.value == pytest.approx(0.75, abs=0.15)  # one or two halves are to come

@@ -91,7 +91,7 @@ def _brief_search(monkeypatch, brief_trial, found={}):  # noqa: B006 (one search
 
     monkeypatch.setattr("pixelpg.envs.trial.PATIENT_STEPS", 40)
     monkeypatch.setattr("pixelpg.planning.recipe.PLAYER_SIDE", SIDE)
-    for name, steps in {"PLAYED": 800, "SEARCH": 25, "REFINE": 25}.items():
+    for name, steps in {"PLAYED": 800, "SEARCH": 40, "REFINE": 25}.items():
         monkeypatch.setattr(f"pixelpg.planning.player.{name}_STEPS", steps)
     monkeypatch.setattr(planning, "_look_for_player", once)
 

@@ -103,12 +103,3 @@ def test_a_deviation_of_a_quarter_is_no_collapse():
     lines = [{"episode_return": 0.0, "episodes": i, "entropy": x} for i, x in enumerate(entropies)]
     found = diagnosis.diagnose(lines, [-1.0, 1.0] * 5, Baseline(0, 1, 50), False, dimensions=1)
     assert found.cause is diagnosis.TOO_SHORT
-
-
-def test_an_agent_that_only_stops_paying_has_reached_no_goal(tmp_path):
-    class Toll(Drift):
-        def judge(self, action):
-            return -float(action)
-
-    run = pixelpg.train(Toll, steps=1536, config=TINY, out=tmp_path / "run", progress=False)
-    assert run.diagnosis.startswith("No goal was reached")

@@ -38,13 +38,55 @@ class Hill(gym.Env):
 def test_costs_of_acting_are_not_informative():
     action = np.random.default_rng(0).normal(size=(500, 1))
     reward, never = -0.1 * action[:, 0].clip(-1, 1) ** 2, np.zeros(500, bool)
-    sizes = partial(informative_rewards, action=action, actions=describe_actions(Hill.action_space))
+    actions = describe_actions(Hill.action_space)
+    sizes = partial(informative_rewards, still=never, action=action, actions=actions)
     assert not sizes(reward, never).any() and not sizes(np.full(500, -1.0), never).any()
     assert sizes(np.full(500, -1.0), np.arange(500) == 7).nonzero()[0].tolist() == [7]
     assert np.count_nonzero(sizes(reward + np.sin(np.arange(500)), never)) > 100
     assert np.count_nonzero(sizes(action[:, 0].clip(-1, 1), never)) > 200  # pay for pushing
     reward[9] += 0.5
     assert sizes(reward, never) == pytest.approx(0.5 * (np.arange(500) == 9), abs=1e-6)
+
+
+class Ledge(gym.Env):
+    """A walk with a wall on the left. Its goal is out of reach."""
+
+    observation_space, action_space = gym.spaces.Box(0, 50, (1,)), gym.spaces.Discrete(3)
+
+    def __init__(self, cost=0.0, bump=0.0, pit=False, hail=False, ends=False):
+        self.cost, self.bump, self.pit, self.hail, self.ends = cost, bump, pit, hail, ends
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        bumped = self.place == action == 0
+        self.place, self.time = max(0, self.place + action - 1), self.time + 1
+        fell = self.pit and self.place == 4
+        hit = self.hail and self.time % 10 == 0 and self.place != self.np_random.integers(3)
+        reward, late = -self.cost - self.bump * bumped - fell - hit, self.time == 40
+        return np.float32([self.place]), reward, fell or (late and self.ends), late, {}
+
+
+@pytest.mark.parametrize(
+    "trap",
+    [
+        {"bump": 0.01},
+        {"pit": True},
+        {"pit": True, "cost": 0.01},
+        {"cost": 1, "bump": 1, "ends": True},
+    ],
+)
+def test_walls_pits_and_time_outs_are_no_finds_and_the_verdict_says_so(trap, tmp_path):
+    run = pixelpg.train(partial(Ledge, **trap), steps=1024, config=QUICK, out=tmp_path / "run")
+    assert run.diagnosis.startswith("No goal was reached")
+    assert pixelpg.resume(run).diagnosis == run.diagnosis
+
+
+def test_penalties_that_no_held_action_escapes_need_no_exploration():
+    assert not plan_for({}, partial(Ledge, hail=True)).config.learn.curiosity
 
 
 def test_a_long_push_is_found_and_then_exploration_fades(tmp_path):

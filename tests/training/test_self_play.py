@@ -189,6 +189,21 @@ def test_rare_scores_tell_rivals_from_partners(outcomes, rivals):
     assert plan_for({}, partial(Rare, *outcomes)).specs.rivals == rivals
 
 
+class Solitaires(Turns):
+    """Each seat passes or fails by its own luck."""
+
+    def __init__(self, chance, failure):
+        self.chance, self.failure, self.possible_agents = chance, failure, list(SEATS)
+
+    def move(self, seat, action):
+        return None, np.where(self.rng.random(2) < self.chance, 1, self.failure).tolist()
+
+
+@pytest.mark.parametrize(("chance", "failure"), [(0.5, 0), (0.07, 0), (0.07, -1), (0.9, -1)])
+def test_agents_that_pass_or_fail_alone_are_no_rivals(chance, failure):
+    assert not plan_for({}, partial(Solitaires, chance, failure)).specs.rivals
+
+
 def test_partners_win_together_and_equals_are_even(tmp_path):
     class Table(Rare):
         def move(self, seat, action):
