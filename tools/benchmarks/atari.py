@@ -5,6 +5,7 @@ about four hours on two cores. Leave the machine otherwise idle.
 """
 
 import argparse
+import itertools
 import json
 import math
 import sys
@@ -12,7 +13,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import fmean, median
+from statistics import fmean, geometric_mean, median
 from typing import Any
 
 from chart import draw
@@ -36,10 +37,12 @@ ATARI_5 |= {"Phoenix": 0.1241, "Qbert": 0.0805}
 # From the training logs in DLR-RM/rl-trained-agents: one run each, on a 10M-step schedule.
 PEER_STEPS_TO_GOAL = 2_014_868
 PEER_SCORES = {  # at 1M and 2M steps; the mean of the last 100 episodes
+    PONG: (-12.1, 14.8),
     "BreakoutNoFrameskip-v4": (25.7, 58.3),
     "QbertNoFrameskip-v4": (790, 1912),
     "BeamRiderNoFrameskip-v4": (593, 1115),
 }
+JUDGED_EVERY, JUDGED_EPISODES = 25_000, 30
 
 
 def identical(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
@@ -83,15 +86,58 @@ def pong(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
     each = list(runs.values())
     times = [run["seconds"] if run["arrived"] else sys.maxsize for run in each]
     peers = [PEER_STEPS_TO_GOAL / run["peer_steps_per_second"] for run in each]
-    sooner = sorted(round(peer / ours, 1) for peer, ours in zip(peers, times, strict=True))
+    ratios = sorted(round(peer / ours, 1) for peer, ours in zip(peers, times, strict=True))
     return {
         "median_seconds": median(times),
         "failures": times.count(sys.maxsize),
         "peer_seconds": round(median(peers)),
         "peer_seconds_method": "its published step count over its speed measured here",
-        "times_sooner": median(sooner),
-        "times_sooner_range": [sooner[0], sooner[-1]],
+        "times_sooner": median(ratios),
+        "times_sooner_range": [ratios[0], ratios[-1]],
         "runs": runs,
+    }
+
+
+def sooner(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
+    """How much sooner than the peer a saved policy has the peer's score at 2M steps."""
+    runs = saved.get("sooner", {}).get("runs", {})
+    for seed, env in itertools.product(options.seeds[:3], PEER_SCORES):
+        if (name := f"{env}, seed {seed}") not in runs:
+            with tempfile.TemporaryDirectory() as scratch:
+                out = (options.keep or Path(scratch)) / f"sooner-{env}-{seed}"
+                runs[name] = time_to_peer_score(env, seed, out)
+            save("sooner", {"runs": runs})
+    ratio = geometric_mean(run["times_sooner"] for run in runs.values())
+    return {"times_sooner": round(ratio, 1), "runs": runs}
+
+
+def time_to_peer_score(env: str, seed: int, out: Path) -> dict[str, Any]:
+    """The first checkpoint that holds the score, as every later one does. Training scores lag
+    behind the saved policy and have lucky stretches, so they only say when to start judging."""
+    target, speeds = PEER_SCORES[env][1], [run_peer(PEER, env, steps=4000).steps_per_second]
+    flags = "--checkpoint-every", JUDGED_EVERY, "--set=keep_checkpoints=100", *CPU
+    run = run_pixelpg(env, "--stop-at", target, "--seed", seed, *flags, out=out)
+    speeds.append(run_peer(PEER, env, steps=4000).steps_per_second)
+    unlogged = run.seconds - run.lines[-1]["seconds"]  # starting Python, and leaving it
+    scores: dict[int, float] = {}
+
+    def holds(step: int) -> bool:
+        (checkpoint,) = out.glob(f"checkpoints/step-{step:012}.*")
+        scores[step] = scores.get(step) or evaluate(checkpoint, JUDGED_EPISODES)
+        return scores[step] >= target
+
+    while not holds(run.lines[-1]["step"]):
+        more = run.lines[-1]["step"] + JUDGED_EVERY
+        run = run_pixelpg(env, "--steps", more, out=out, resume=True)
+    kept = sorted(int(path.stem.removeprefix("step-")) for path in out.glob("checkpoints/step-*"))
+    step = min(itertools.takewhile(holds, reversed(kept)))
+    seconds = unlogged + next(line["seconds"] for line in run.lines if line["step"] == step)
+    return {
+        "steps": step,
+        "seconds": round(seconds),
+        "evaluations": {str(key): round(scores[key], 1) for key in sorted(scores)},
+        "peer_steps_per_second": [round(speed) for speed in speeds],
+        "times_sooner": round(2e6 / fmean(speeds) / seconds, 1),
     }
 
 
@@ -120,7 +166,7 @@ def scores(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]
         flags += ["--stop-at", STICKY_GOAL] if env == STICKY_PONG else []
         out = options.keep and options.keep / f"{env.replace('/', '-')}-{seed}"
         resumed = bool(out and out.exists())
-        run = run_pixelpg(env, *flags, out=out, resume=resumed)
+        run = run_pixelpg(env, *([] if resumed else flags), out=out, resume=resumed)
         training = run.megabytes[:-20]  # as the process exits, it adds 100 MB for an instant
         tenth = len(training) // 10
         memory = [round(max(training[i * tenth :][:tenth])) for i in (1, 9)]
@@ -206,7 +252,7 @@ def mean_of_last_episodes(lines: list[dict[str, Any]], count: int) -> float:
 
 PARTS = {
     part.__name__: part
-    for part in (identical, pong, atari5, scores, recipe, memory, workers, slingshot)
+    for part in (identical, pong, sooner, atari5, scores, recipe, memory, workers, slingshot)
 }
 
 
@@ -226,7 +272,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)} or chart")
     parser.add_argument("--seeds", type=int, nargs="*", default=range(1000, 1010))
     parser.add_argument("--rounds", type=int, default=3, help="turns of each timing")
-    parser.add_argument("--games", nargs="+", default=[*PEER_SCORES, STICKY_PONG])
+    parser.add_argument("--games", nargs="+", default=[*list(PEER_SCORES)[1:], STICKY_PONG])
     parser.add_argument(
         "--device", default="cpu", help="for `scores` and `atari5`; the rest is on the CPU"
     )

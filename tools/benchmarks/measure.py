@@ -43,7 +43,7 @@ class Measured:
 def run_pixelpg(env: str, *flags: Any, out: Path | None = None, resume: bool = False) -> Measured:
     with tempfile.TemporaryDirectory() as scratch:
         run = out or Path(scratch, "run")
-        words = ["resume", run] if resume else ["train", env, *flags, "--out", run]
+        words = ["resume", run, *flags] if resume else ["train", env, *flags, "--out", run]
         seconds, megabytes, _ = _watch(["-m", "pixelpg", *words])
         lines = (run / "metrics.jsonl").read_text().splitlines()
     return Measured([json.loads(line) for line in lines], seconds, megabytes)
