@@ -70,17 +70,22 @@ class Demonstrations:
             return None
         moved = copy.copy(self)
         moved.displacement = Displacement(self.logs, locator, self.action[:, 0].astype(int))
-        moved.weights = self.weights * np.where(moved.displacement.mistakes, MISTAKE_WEIGHT, 1)
+        # The way to a reward is worth learning, however badly its episode went on.
+        outcomes = moved.displacement.outcomes
+        moved.weights = np.select(
+            [outcomes > 0, outcomes < 0], [1, MISTAKE_WEIGHT * self.weights], self.weights
+        )
         return moved if moved.displacement.is_steered else None
 
     def held_out(self) -> np.ndarray:
-        """Which windows to keep back: those of episodes spread evenly over the good ones, or the
-        end of the only good one."""
+        """Which windows to keep back: those of episodes spread evenly over the good ones. Of only
+        a few, a whole one would be missed, so their ends are kept back."""
         good = np.flatnonzero(self.episode_weights > 0.5)
-        if len(good) == 1:
-            own = np.flatnonzero(self.episode == good[0])
-            kept = own[len(own) - max(1, round(HELD_OUT * len(own))) :]
-            return np.isin(np.arange(len(self.episode)), kept)
+        if len(good) < 1 / HELD_OUT:
+            owns, least = [np.flatnonzero(self.episode == x) for x in good], int(len(good) == 1)
+            ends = np.concatenate([x[::-1][: max(least, round(HELD_OUT * len(x)))] for x in owns])
+            if len(ends):
+                return np.isin(np.arange(len(self.episode)), ends)
         parts = np.array_split(good, max(1, round(HELD_OUT * len(good))))
         return np.isin(self.episode, [part[len(part) // 2] for part in parts])
 

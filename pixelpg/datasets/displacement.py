@@ -53,7 +53,8 @@ class Displacement:
         stops = np.flatnonzero(telling | (rows == last))
         stop = stops[stops.searchsorted(rows)]
         self._targets = self._places[np.minimum(rows + HORIZON, np.minimum(stop + 1, last))]
-        self.mistakes = (telling & (reward < 0))[stop] & (stop < rows + HORIZON)
+        # The sign of the reward at the place that each step makes for, or 0 if there is none.
+        self.outcomes = np.sign(reward * telling)[stop] * (stop < rows + HORIZON)
         self._find_sprite(np.linspace(0, len(rows) - 1, SAMPLED).astype(int))
 
     def apply(self, rng: np.random.Generator, rows: np.ndarray, obs: tuple) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, pstdev
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from pixelpg.config.layers import (
     to_toml,
     validate,
 )
-from pixelpg.config.settings import CONFIG_VERSION, Config
+from pixelpg.config.settings import CONFIG_VERSION, Config, OptimSettings
 from pixelpg.envs.backends.choose import choose_backend, open_backend
 from pixelpg.envs.batch import EnvBatch
 from pixelpg.envs.trial import Trial, try_game, try_game_for
@@ -48,6 +48,7 @@ class Plan:
     starts: Starts
     notes: tuple[str, ...]  # what was assumed or skipped, and the settings that have no effect
     player: Player | None = None  # if it was looked for
+    from_scratch: OptimSettings | None = None  # in place of the small steps that protect a clone
 
     @functools.cached_property
     def backend(self) -> str:
@@ -109,9 +110,14 @@ def make_plan(
     usual = validate(merge(defaults, {"algo": config.algo}), tables)
     notes = [*trial.notes, *notes, *notices(asked, usual, config, learner, trial, specs, starts)]
     cores = config.threads or cores_for(ranks)
-    return Plan(
+    plan = Plan(
         config, learner, trial, specs, recipe, cores, baseline, starts, tuple(notes), player
     )
+    if "moving_demos" not in recipe.additions:
+        return plan
+    plain = replace(recipe, additions=[x for x in recipe.additions if x != "moving_demos"])
+    layer = merge(default_layer(asked, plain, learner.defaults), asked.given())
+    return replace(plan, from_scratch=validate(layer, tables).optim)
 
 
 def open_one(config: Config, trial: Trial, specs: AgentSpecs) -> contextlib.closing[EnvBatch]:

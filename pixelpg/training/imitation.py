@@ -40,6 +40,7 @@ LEAST_DEVIATION = 0.05  # of a continuous action that spans -1 to 1; play needs 
 EPSILON = 0.01
 # A displaced step has one right action, so a clone that is unsure should still take its best guess.
 SHARPENING = 3.0
+USEFUL = 0.25  # of the logs' gain over random play. A worse clone isn't worth learning slowly for.
 SHORT = (
     " It falls short of them. Train on from here, or log more episodes, and check that each row "
     "holds the picture on which its action was chosen."
@@ -50,6 +51,7 @@ class Clone(NamedTuple):
     policy: Policy
     displaced: bool
     score: float  # in the game
+    useful: bool
     verdict: str
 
 
@@ -118,7 +120,10 @@ def imitate_first(
         verdict += f", and the demonstrations {worth}" if logs.rewarded else "."
         # The weights favour lucky episodes too, and no clone can copy luck.
         verdict += SHORT * (short and falls_short(scores, logs.returns.mean(), random))
-        clones.append(Clone(fitted, bool(form.displacement), scores.mean(), verdict))
+        useless = (
+            short and random is not None and scores.mean() - random < USEFUL * (logged - random)
+        )
+        clones.append(Clone(fitted, bool(form.displacement), scores.mean(), not useless, verdict))
         say(f"The held-out actions have a log-likelihood of {likelihood:.3g} for each step.")
         if logs.rewarded and not short:
             break

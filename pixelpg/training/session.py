@@ -107,9 +107,12 @@ def _open_trainer(
     if demos and not checkpoint:
         # Every worker does the same, alone, and then takes the leader's result.
         clone = imitate_first(plan, policies, demos, runtime, shown)
-        displace, cloned = ranks.broadcast((clone.displaced, clone.verdict))
+        displace, useful, cloned = ranks.broadcast((clone.displaced, clone.useful, clone.verdict))
         chosen = plan.config.demos.model_copy(update={"displace": displace})
-        plan = replace(plan, config=plan.config.model_copy(update={"demos": chosen}))
+        optim = plan.config.optim if useful else plan.from_scratch or plan.config.optim
+        plan = replace(
+            plan, config=plan.config.model_copy(update={"demos": chosen, "optim": optim})
+        )
     for policy in () if checkpoint else policies.values():
         # Another CPU may round the initialisation differently.
         policy.load_state_dict(ranks.broadcast(policy.state_dict()))

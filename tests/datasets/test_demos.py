@@ -1,5 +1,6 @@
 import shutil
 import sys
+import tomllib
 
 import gymnasium as gym
 import numpy as np
@@ -126,6 +127,20 @@ def test_a_perfect_clone_is_not_blamed_for_the_luck_of_the_best_logs(imitated, t
 
     run = imitated(Lottery, log_games(tmp_path / "lucky", Lottery(), [expert] * 40))
     assert score(run) > 0.95 and "falls short" not in run.diagnosis
+
+
+def test_only_a_useful_clone_is_protected_by_small_steps(tmp_path):
+    class Blindfold(Corners):
+        def _deal(self):
+            return super()._deal() * 0
+
+    def rate(game, name):
+        logs = log_games(tmp_path / f"{name}-logs", game(), [lambda env: env.lit] * 20)
+        config = {"recipe": "motion", "frames.size": 12, "model.width": 16}
+        run = pixelpg.train(game, demos=logs, steps=0, config=config, out=tmp_path / name)
+        return tomllib.loads((run.path / "config.toml").read_text())["optim"]["lr"][0]
+
+    assert rate(Blindfold, "blind") > 10 * rate(Corners, "seeing")
 
 
 def test_the_critic_is_warm(imitated, demos):

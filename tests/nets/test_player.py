@@ -237,6 +237,10 @@ def test_a_displaced_player_is_shown_elsewhere_and_led_to_the_same_goal(tmp_path
             for each in (demos, demos.displaced(policies[SOLO].locator))
         )
 
+        demos.weights = 0 * demos.weights  # as if every game had ended badly
+        weights = demos.displaced(policies[SOLO].locator).weights
+    assert weights[demos.reward > 0].min() == 1 and weights.min() == 0
+
     def heroes(batch):
         blue = batch.inputs.obs[0][0, ..., -1].numpy() == 160
         return np.array([np.argwhere(x).mean(0) + 0.5 for x in blue]), blue.sum((1, 2))
