@@ -129,7 +129,9 @@ def test_a_perfect_clone_is_not_blamed_for_the_luck_of_the_best_logs(imitated, t
     assert score(run) > 0.95 and "falls short" not in run.diagnosis
 
 
-def test_only_a_useful_clone_is_protected_by_small_steps(tmp_path):
+def test_only_a_useful_clone_is_protected_by_small_steps(tmp_path, monkeypatch):
+    monkeypatch.setattr("pixelpg.training.imitation.LEAST_STEPS", 60)
+
     class Blindfold(Corners):
         def _deal(self):
             return super()._deal() * 0
