@@ -11,12 +11,10 @@ from pydantic import BaseModel, ValidationError
 from pixelpg import __version__
 from pixelpg.envs.identity import Game, identify
 from pixelpg.storage.files import write_atomically
-from pixelpg.storage.runs import RunFolder
+from pixelpg.storage.runs import PROVENANCE, RunFolder
 
 if TYPE_CHECKING:
     from pixelpg.training.trainer import Trainer
-
-PROVENANCE = "provenance.json"
 
 
 def versions() -> dict[str, str]:

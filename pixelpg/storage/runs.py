@@ -36,6 +36,8 @@ BEST = "best.safetensors"
 LOCK = ".lock"
 LOCK_SECONDS = 2  # time for the environment processes of a killed run to go
 RANDOM_PLAY = "random_play.json"
+PROVENANCE = "provenance.json"
+SIGNATURES = ".signatures"
 
 
 def team_scores(line: dict[str, Any]) -> dict[str, float]:
@@ -108,8 +110,10 @@ class RunFolder:
 
     def check_unused(self) -> None:
         with usable(self.path):
-            names = [entry.name for entry in self.path.glob("*")]
-            used = self.path.is_file() or any(n != LOCK and not n.endswith(PARTIAL) for n in names)
+            names = {entry.name for entry in self.path.glob("*")}
+            if LOCK in names:  # a kill before the settings were written leaves these, and no run
+                names -= {LOCK, RANDOM_PLAY, PROVENANCE, SIGNATURES}
+            used = self.path.is_file() or any(not name.endswith(PARTIAL) for name in names)
         if used:
             raise InputError(
                 f"{self.path} already exists, and pixelpg never overwrites a run. Choose another "
@@ -192,8 +196,11 @@ class Baseline(NamedTuple):
     episodes: int
 
 
-def save_baseline(folder: RunFolder, baseline: Baseline) -> None:
-    write_atomically(folder.inside(RANDOM_PLAY), json.dumps(baseline._asdict()).encode())
+def save_baseline(folder: RunFolder, baseline: Baseline | None) -> None:
+    if baseline:
+        write_atomically(folder.inside(RANDOM_PLAY), json.dumps(baseline._asdict()).encode())
+    else:  # a start that was killed may have left another game's
+        folder.inside(RANDOM_PLAY).unlink(missing_ok=True)
 
 
 def read_baseline(folder: RunFolder) -> Baseline | None:

@@ -30,11 +30,10 @@ from pixelpg.errors import InputError, Untrusted, flag, log
 from pixelpg.specs import State
 from pixelpg.storage.archive import describing_damage
 from pixelpg.storage.files import PathLike, write_atomically
-from pixelpg.storage.runs import RunFolder
+from pixelpg.storage.runs import SIGNATURES, RunFolder
 
 # The objects that this process's runs were given, since a lambda can't be imported again.
 _GIVEN: dict[Path, dict[str, tuple[str, Callable[[], Any]]]] = {}
-SIGNATURES = ".signatures"
 KEY_BYTES = 32
 MAX_BYTES = 1_000_000
 PRIVATE = {"id", "kwargs", "wrappers"}  # the settings of an environment that may hold secrets

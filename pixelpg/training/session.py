@@ -135,8 +135,7 @@ def _take_folder(job: Job, plan: Plan, ranks: Ranks, stack: contextlib.ExitStack
     if ranks.leads and job.trust is None:
         stack.enter_context(folder.locked())
         folder.check_unused()
-        if plan.baseline:
-            save_baseline(folder, plan.baseline)
+        save_baseline(folder, plan.baseline)
     return folder
 
 

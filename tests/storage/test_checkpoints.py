@@ -5,6 +5,7 @@ import shlex
 import stat
 import tempfile
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -173,6 +174,14 @@ def test_a_run_is_never_overwritten(run, cli):
     before = files_of(run.path)
     code, _, err = cli("train", "CartPole-v1", *TINY_FLAGS, "--out", run.path)
     assert (code, "never overwrites" in err, files_of(run.path)) == (2, True, before)
+
+
+def test_a_start_that_died_before_its_settings_were_written_can_be_repeated(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(RunFolder, "write_config", Mock(side_effect=KeyboardInterrupt))
+        pixelpg.train("CartPole-v1", config=TINY, out=tmp_path / "run")
+    (tmp_path / "run" / ".lock").touch()  # a kill leaves it on every platform
+    assert pixelpg.train("CartPole-v1", config=TINY, out=tmp_path / "run").steps
 
 
 def test_runs_that_start_together_get_folders_of_their_own(tmp_path, monkeypatch):
