@@ -7,16 +7,17 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from ale_py.vector_env import AtariVectorEnv
-from gymnasium.wrappers import MaxAndSkipObservation
+from gymnasium.wrappers import AtariPreprocessing
 from PIL import Image
 
 import pixelpg
+from pixelpg.envs.backends import atari
+from pixelpg.envs.batch import EnvBatch
 from pixelpg.exporting import write
 from pixelpg.exporting.graph import PicturePreparer
 from pixelpg.preprocessing import frames
 from pixelpg.preprocessing.preprocessor import Preprocessor
-from pixelpg.specs import Picture
+from pixelpg.specs import SOLO, Picture
 from pixelpg.storage.policies import load_policy
 from tests.algorithms.team_games import Signal
 from tests.plans import inputs_after
@@ -86,24 +87,23 @@ def test_teams_share_one_file_that_is_refused_if_it_differs(teams, tmp_path, mon
         assert results[f"{agent[:-2]}.action"][0] == pytest.approx(action, abs=1e-5)
 
 
-def test_the_emulator_the_agent_and_the_file_see_the_same_pong(pong, pong_file):
-    """The tolerances are those of docs/export.md, in grey levels of 255."""
-    emulator = AtariVectorEnv("pong", num_envs=1, noop_max=0, use_fire_reset=False, num_threads=1)
-    env = MaxAndSkipObservation(gym.make("PongNoFrameskip-v4"), 4)
-    emulator.reset(seed=0)
-    env.reset(seed=0)
-    preprocessor, session = Preprocessor(load_policy(pong).specs), opened(pong_file)
-    state, gaps = np.zeros((1, 84 * 84 * 3), np.float32), []
-    for action in np.random.default_rng(0).integers(6, size=200):
-        trained_on = np.moveaxis(emulator.step(np.array([action]))[0][0], 0, -1)
-        screen = env.step(action)[0]
-        acted_on = inputs_after(preprocessor, screen)[0][0][0].astype(int)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_training_the_agent_and_the_file_see_the_same_pong(pong, pong_file, threads, monkeypatch):
+    """The agent plays the documented loop. The file may round a grey level differently."""
+    monkeypatch.setattr(atari, "MAX_NOOPS", 0)
+    saved, session = load_policy(pong), opened(pong_file)
+    envs = EnvBatch(atari.AtariBackend(saved.env, saved.specs, 2, threads), autoreset=True)
+    game = gym.make("PongNoFrameskip-v4")
+    env = AtariPreprocessing(game, noop_max=0, screen_size=(160, 210), grayscale_obs=False)
+    rows, (screen, _) = envs.reset([0, 1]), env.reset(seed=0)
+    preprocessor, state = Preprocessor(saved.specs), np.zeros((1, 84 * 84 * 3), np.float32)
+    for actions in np.random.default_rng(0).integers(6, size=(100, 2, 1)):
+        acted_on = inputs_after(preprocessor, screen)[0][0][0]
+        assert np.array_equal(rows.teams[SOLO].obs[0][0], acted_on)
         state = run_model(session, {"observation": screen[None], "state": state})["next_state"]
         assert np.abs(state.reshape(84, 84, 3) - acted_on[..., 1:]).max() <= 1
-        gaps.append(np.abs(trained_on - acted_on))
-    emulator.close()
-    later = np.array(gaps[4:])  # the emulator's stack began with the screen of the reset
-    assert (later > 1).mean(axis=(1, 2, 3)).max() < 0.005
+        rows, screen = envs.step({SOLO: actions.astype(np.float32)}), env.step(actions[0, 0])[0]
+    envs.close()
 
 
 def test_the_file_plays_pong_with_neither_torch_nor_pixelpg(pong, pong_file):

@@ -1,6 +1,8 @@
 """Atari through ale-py's threaded vector environment: the fast path for training."""
 
+import functools
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from pixelpg.envs.backends.serial import Backend
 from pixelpg.envs.emulator import MAX_NOOPS
 from pixelpg.envs.make import atari_arguments
 from pixelpg.errors import InputError
+from pixelpg.preprocessing.frames import prepare
 from pixelpg.preprocessing.preprocessor import RawStep
 from pixelpg.specs import SOLO, AgentSpecs
 
@@ -23,7 +26,7 @@ _PASSED_ON = (
 
 
 def fits_emulator(env: EnvSettings, frames: FrameSettings) -> bool:
-    """Whether the emulator's own preprocessing gives what these settings ask for."""
+    """Whether the emulator's batch plays the game that these settings ask for."""
     arguments = atari_arguments(env)
     return (
         bool(arguments)
@@ -38,7 +41,11 @@ def fits_emulator(env: EnvSettings, frames: FrameSettings) -> bool:
 
 
 class AtariBackend(Backend):
-    """The emulator shrinks each frame itself, and restarts a game on the step after its end."""
+    """The emulator restarts a game on the step after its end.
+
+    It gives whole screens, in colour. Its own grey ones take the larger of two frames after the
+    conversion and not before it, and a policy that learned from those played worse anywhere else.
+    """
 
     independent = False
 
@@ -50,11 +57,15 @@ class AtariBackend(Backend):
         passed = {key: arguments[key] for key in _PASSED_ON if key in arguments}
         if passed.get("max_num_frames_per_episode", 1) in (0, None):  # a lone game's "no limit"
             passed["max_num_frames_per_episode"] = 2**31 - 1
+        threads = min(threads, count)
+        self._prepare = functools.partial(prepare, picture)
+        self._threads = ThreadPoolExecutor(threads) if threads > 1 else None
         self._env = AtariVectorEnv(
             num_envs=count,
-            num_threads=min(threads, count),
-            img_height=picture.size[0],
-            img_width=picture.size[1],
+            num_threads=threads,
+            img_height=picture.source_shape[0],
+            img_width=picture.source_shape[1],
+            grayscale=False,
             stack_num=1,
             frameskip=settings.frame_skip,
             maxpool=settings.frame_skip > 1,
@@ -93,11 +104,15 @@ class AtariBackend(Backend):
 
     def close(self) -> None:
         self._env.close()
+        if self._threads:
+            self._threads.shutdown()
 
     def _observe(self, envs: Iterable[int]) -> RawStep:
-        raw = self.reader.blank(self.count)
+        raw, envs = self.reader.blank(self.count), list(envs)
+        screens = [self._screens[env, 0] for env in envs]
+        frames = (self._threads.map if self._threads else map)(self._prepare, screens)
         infos = {key: values.tolist() for key, values in self._infos.items()}
-        for env in envs:
-            raw.present[env, 0], raw.frames[env, 0] = True, [self._screens[env, 0, ..., None]]
+        for env, frame in zip(envs, frames, strict=True):
+            raw.present[env, 0], raw.frames[env, 0] = True, [frame]
             raw.info[env, 0] = {key: values[env] for key, values in infos.items()}
         return raw
