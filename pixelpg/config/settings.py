@@ -164,7 +164,7 @@ class LearnSettings(Section):
     curiosity: Schedule = 0.0
     """Explore until rewards come, with this mean bonus a step, in units of the largest reward."""
     sharpen: Annotated[Real, Field(ge=1, le=100)] = 1.0
-    """The averaged policy's logits are multiplied by this, so that it plays closer to greedy."""
+    """The averaged policy multiplies its logits by this, and so plays closer to greedy."""
     central_critic: Annotated[bool, Fixed.BY_CHECKPOINT] = False
     """A separate critic also sees the other agents' vector observations. The actor doesn't."""
 

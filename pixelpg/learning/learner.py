@@ -90,9 +90,10 @@ class TeamLearner:
         if self.learner and self.exploration:
             self.learner.optimiser.extra_losses.append(self.exploration.rehearse)
         self._average = settings.learn.average if self.learner else 0
-        logits = not (policy.spec.q_values or policy.team.actions.dimensions)
-        self._sharpen = settings.learn.sharpen if logits else 1
+        self._sharpen = settings.learn.sharpen
         self.ema_policy = copy.deepcopy(policy) if self._average else policy
+        if self.learner:
+            policy.sharpen(1)  # a checkpoint describes the policy that is saved
         self._normalizers = {
             index: normalizer
             for index, normalizer in enumerate(policy.normalizers)
@@ -133,7 +134,8 @@ class TeamLearner:
         share = min(1, (steps - steps_before) / min(self._average, AVERAGE_SHARE * steps))
         latest = dict(self.policy.named_parameters())
         for name, kept in self.ema_policy.named_parameters():
-            kept.lerp_(latest[name] * (self._sharpen if "action_head" in name else 1), share)
+            kept.lerp_(latest[name], share)
+        self.ema_policy.sharpen(self._sharpen)
         copy_into(tuple(self.ema_policy.buffers()), tuple(self.policy.buffers()))
 
     def state_dict(self) -> State:

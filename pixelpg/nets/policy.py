@@ -41,6 +41,7 @@ class NetworkSpec(Head):
 
     model: ModelSettings
     normalize_values: bool = True
+    sharpen: float = 1.0  # multiplies the logits. A policy that is learning has 1.
 
 
 class Inputs(NamedTuple):
@@ -155,7 +156,12 @@ class Policy(nn.Module):
 
     def head(self, scores: Tensor, value: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The log-probabilities, value and scores that the last layers' outputs stand for."""
+        if self.spec.sharpen != 1:
+            scores = scores * self.spec.sharpen
         return distributions.masked_log_softmax(scores, mask), value, scores
+
+    def sharpen(self, factor: float) -> None:
+        self.spec = self.spec.model_copy(update={"sharpen": float(factor)})
 
     @torch.no_grad()
     def act(self, inputs: Inputs, noise: Tensor) -> tuple[Acted, Tensor]:

@@ -120,6 +120,8 @@ def _loaded(plan: Plan, name: str, team: Team) -> Policy:
     started = make_policy(team, policy.spec.model_copy(update={"model": freed}))
     kept = {key: x for key, x in policy.state_dict().items() if not key.startswith(stale)}
     started.load_state_dict(kept, strict=False)
+    if not own.frozen:
+        started.sharpen(1)
     return started
 
 

@@ -116,8 +116,8 @@ def _unused_by_team(
     for keys, reason in learner.unused(settings, config.steps).items():
         yield True, keys, reason
     yield learner.whole_episodes, "learn.rollout_steps", f"{config.algo} plays whole episodes"
-    logits = not (learner.head(settings).q_values or team.actions.dimensions)
-    yield not logits, "learn.sharpen", "the network's outputs aren't all logits"
+    logits = team.actions.choices and not learner.head(settings).q_values
+    yield not logits, "learn.sharpen", "the network gives no logits"
     yield not settings.learn.average, "learn.sharpen", "learn.average is 0"
     yield settings.optim.name != "muon", "optim.muon_scale", "the optimiser isn't muon"
     critic = settings.model.separate_critic

@@ -13,7 +13,11 @@ VERSIONS = {"config": CONFIG_VERSION, "policy": 4, "checkpoint": 4, "dataset": 1
 # The settings that each config format added, with the values that give the behaviour before it.
 ADDED_SETTINGS: dict[int, Layer] = {
     2: {"model": {"differences": False, "start_at_zero": False}, "learn": {"curiosity": 0.0}},
-    3: {"model": {"steady": False, "centre": False}, "demos": {"displace": False}},
+    3: {
+        "model": {"steady": False, "centre": False},
+        "learn": {"sharpen": 1.0},
+        "demos": {"displace": False},
+    },
 }
 MOVED_GAMES = {
     "pixelpg.envs.slingshot.env:SlingshotEnv": "pixelpg/Slingshot-v0",

@@ -1,3 +1,5 @@
+import numpy as np
+import pytest
 import torch
 
 import pixelpg
@@ -36,3 +38,21 @@ def test_resuming_a_finished_run_leaves_its_averaged_policy_as_it_was(tmp_path):
     pixelpg.resume(run)
     assert before["epsilon"] < 0.1
     torch.testing.assert_close(load_policy(run).policies["agent"].state_dict(), before)
+
+
+def test_sharpening_changes_how_the_saved_policy_plays_and_never_what_is_learned(tmp_path):
+    def odds_and_weights(sharpen):
+        """After a run, a resume, and a second run that starts from the first."""
+        config = SETTINGS | {"learn.average": 100, "learn.sharpen": sharpen}
+        first, second = tmp_path / f"{sharpen}-first", tmp_path / f"{sharpen}-second"
+        pixelpg.train("CartPole-v1", "a2c", steps=20, config=config, out=first)
+        pixelpg.resume(first, steps=40)
+        pixelpg.resume(first)
+        pixelpg.train("CartPole-v1", "a2c", steps=20, config=config, out=second, start_from=first)
+        seen = np.array([0, 1, 0.1, -1], np.float32)
+        chances = [pixelpg.load(run).predict(seen).probabilities for run in (first, second)]
+        return np.array([left / right for left, right in chances]), head(second)
+
+    (plain, weights), (sharp, same) = odds_and_weights(1), odds_and_weights(3)
+    assert torch.equal(weights, same)
+    assert plain != pytest.approx(1, rel=1e-2) and sharp == pytest.approx(plain**3, rel=1e-4)

@@ -229,14 +229,3 @@ def test_an_opponents_luck_repeats(nim):
 def test_a_seat_is_not_played_without_its_mask(nim):
     with pytest.raises(pixelpg.InputError, match="legal moves"):
         pixelpg.load(nim).act({"black": {"observation": 3}})
-
-
-def test_a_sharpened_policy_has_the_same_best_move_and_takes_it_more_often():
-    def chances(sharpen):
-        trainer = trainer_for(plan_for(BRIEF | {"learn.sharpen": sharpen}, Nim))
-        trainer.update(0)
-        seen = {"black": {"observation": 11, "action_mask": np.ones(3)}}
-        return Agent(trainer.saved_policy()).predict(seen)["black"].probabilities
-
-    plain, sharp = chances(1), chances(6)
-    assert plain.argmax() == sharp.argmax() and sharp.max() > plain.max()
