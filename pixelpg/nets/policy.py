@@ -145,7 +145,7 @@ class Policy(nn.Module):
                 raw = tint_pictures(raw, tints[index]) if index in tints else raw
                 x = normalizer(raw)
                 if locator:
-                    x, shift = locator.centre(x.add_(locator.seam), raw, shift), None
+                    x = locator.centre(x.add_(locator.seam), raw)
             obs.append(x if shift is None else shift_pictures(x, shift))
         return obs
 

@@ -9,6 +9,7 @@ from pixelpg.specs import Picture
 
 FILTERS, KERNEL, STRIDE, PADDING = 16, 6, 4, 1
 SHARPNESS = 8.0  # the logit of the best cell. Scenery has about 0.
+DEEP_STACK = 4  # frames, of which the oldest can be spared
 SEAM = 2.0  # standard deviations that mark the picture's edge, so that it shows after a roll
 
 
@@ -44,10 +45,15 @@ class Locator(nn.Module):
         features = convolve(pictures.float(), filters).add_(self.bias).relu_()
         return place_of(features, self.head, self.prior, around_best=True)[:, 0] * self.follows
 
-    def centre(self, shown: Tensor, pictures: Tensor, shifts: Tensor | None = None) -> Tensor:
+    def centre(self, shown: Tensor, pictures: Tensor) -> Tensor:
         """Roll `shown`, which is made from `pictures`, so that the player is in the middle."""
-        places = (self(pictures) + 0.5).floor()
-        return shift_pictures(shown, places if shifts is None else places + shifts, self.follows)
+        centred = shift_pictures(shown, (self(pictures) + 0.5).floor(), self.follows)
+        channels = self.filters.shape[1]
+        if shown.shape[3] >= DEEP_STACK * channels:
+            # What goes on far from the player is easier to learn where it is on the screen. So the
+            # oldest plane gives way to the latest motion, unrolled.
+            centred[..., :channels] = shown[..., -2 * channels : -channels]
+        return centred
 
 
 def convolve(pictures: Tensor, filters: Tensor) -> Tensor:

@@ -85,7 +85,7 @@ class Deaf(Yard):
 @pytest.fixture(autouse=True)
 def _brief_search(monkeypatch, brief_trial, found={}):  # noqa: B006 (one search for each game)
     def once(config, trial, specs, starts, look=planning._look_for_player):
-        key = str(config.env.id), bool(starts)
+        key = str(config.env.id), config.frames.stack, bool(starts)
         found[key] = found.get(key) or look(config, trial, specs, starts)
         return copy.deepcopy(found[key])
 
@@ -171,16 +171,34 @@ def test_learning_from_the_actors_views_is_like_making_them_again(
     assert len(kept) > 2 and kept == pytest.approx(gradients("plain"), rel=1e-2)
 
 
-def test_the_exported_file_centres_and_steadies_its_pictures(tmp_path):
-    run = pixelpg.train(Yard, steps=64, config=QUICK | {"optim.lr": 0.02}, out=tmp_path / "run")
+def test_a_deep_stack_also_shows_the_latest_motion_where_it_is_on_the_screen(tmp_path):
+    run = pixelpg.train(Yard, steps=16, config=QUICK | {"frames.stack": 4}, out=tmp_path / "run")
+    game, stacks = Yard(), []
+    game.reset(seed=0)
+    for game.hero in np.array([(10, 10), (38, 30)]):
+        frames = [game.picture() for game.bird in np.array([(45, 6)] * 3 + [(45, 16)])]
+        stacks.append(np.concatenate(frames, 2))
+    inputs = Inputs((torch.tensor(np.array([stacks])),), None, torch.zeros(1, 2), None)
+    left_behind = load_policy(run).policies[SOLO].shown(inputs)[0][:, 43:47, 4:8].mean((1, 2))
+    assert (left_behind[:, 0] > 1).all() and (left_behind[:, 6] < 1).all()
+
+
+@pytest.mark.parametrize("stack", [2, 4])
+def test_the_exported_file_centres_and_steadies_its_pictures(tmp_path, stack):
+    config = QUICK | {"optim.lr": 0.02, "frames.stack": stack}
+    run = pixelpg.train(Yard, steps=64, config=config, out=tmp_path / "run")
     pixelpg.export(run, out=tmp_path / "a.onnx")
     session, agent = onnxruntime.InferenceSession(tmp_path / "a.onnx"), pixelpg.load(run)
-    state = np.zeros((1, SIDE * SIDE * 3), np.float32)
+    net = cv2.dnn.readNetFromONNX(str(tmp_path / "a.onnx"))
+    state = np.zeros((1, SIDE * SIDE * 3 * (stack - 1)), np.float32)
     for seed in range(20):
         picture = cv2.add(Yard().reset(seed=seed)[0], (10,) * 4)
         given = {"observation": picture[None], "state": state}
-        action, state = session.run(["action", "next_state"], given)
-        assert action[0] == agent.act(picture, greedy=True)
+        for name, value in given.items():
+            net.setInput(value, name)
+        state, chances = session.run(["next_state", "probabilities"], given)
+        expected = pytest.approx(agent.predict(picture).probabilities, abs=1e-3)
+        assert chances.ravel() == expected and net.forward("probabilities").ravel() == expected
 
 
 class Repainted(Yard):
