@@ -43,6 +43,7 @@ PEER_SCORES = {  # at 1M and 2M steps; the mean of the last 100 episodes
     "BeamRiderNoFrameskip-v4": (593, 1115),
 }
 JUDGED_EVERY, JUDGED_EPISODES = 25_000, 30
+FIRST_STEPS, MORE_STEPS = 225_000, 100_000
 
 
 def identical(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:
@@ -104,7 +105,7 @@ def sooner(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]
     for seed, env in itertools.product(options.seeds[:3], PEER_SCORES):
         if (name := f"{env}, seed {seed}") not in runs:
             with tempfile.TemporaryDirectory() as scratch:
-                out = (options.keep or Path(scratch)) / f"sooner-{env}-{seed}"
+                out = (options.keep or Path(scratch)) / f"{env}-{seed}"
                 runs[name] = time_to_peer_score(env, seed, out)
             save("sooner", {"runs": runs})
     ratio = geometric_mean(run["times_sooner"] for run in runs.values())
@@ -112,25 +113,15 @@ def sooner(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]
 
 
 def time_to_peer_score(env: str, seed: int, out: Path) -> dict[str, Any]:
-    """The first checkpoint that holds the score, as every later one does. Training scores lag
-    behind the saved policy and have lucky stretches, so they only say when to start judging."""
+    """Training scores say little about the saved policy, so its checkpoints are searched."""
     target, speeds = PEER_SCORES[env][1], [run_peer(PEER, env, steps=4000).steps_per_second]
     flags = "--checkpoint-every", JUDGED_EVERY, "--set=keep_checkpoints=100", *CPU
-    run = run_pixelpg(env, "--stop-at", target, "--seed", seed, *flags, out=out)
+    run = run_pixelpg(env, "--steps", FIRST_STEPS, "--seed", seed, *flags, out=out)
     speeds.append(run_peer(PEER, env, steps=4000).steps_per_second)
     unlogged = run.seconds - run.lines[-1]["seconds"]  # starting Python, and leaving it
     scores: dict[int, float] = {}
-
-    def holds(step: int) -> bool:
-        (checkpoint,) = out.glob(f"checkpoints/step-{step:012}.*")
-        scores[step] = scores.get(step) or evaluate(checkpoint, JUDGED_EPISODES)
-        return scores[step] >= target
-
-    while not holds(run.lines[-1]["step"]):
-        more = run.lines[-1]["step"] + JUDGED_EVERY
-        run = run_pixelpg(env, "--steps", more, out=out, resume=True)
-    kept = sorted(int(path.stem.removeprefix("step-")) for path in out.glob("checkpoints/step-*"))
-    step = min(itertools.takewhile(holds, reversed(kept)))
+    while (step := first_to_reach(target, out, scores)) is None:
+        run = run_pixelpg(env, "--steps", run.lines[-1]["step"] + MORE_STEPS, out=out, resume=True)
     seconds = unlogged + next(line["seconds"] for line in run.lines if line["step"] == step)
     return {
         "steps": step,
@@ -139,6 +130,22 @@ def time_to_peer_score(env: str, seed: int, out: Path) -> dict[str, Any]:
         "peer_steps_per_second": [round(speed) for speed in speeds],
         "times_sooner": round(2e6 / fmean(speeds) / seconds, 1),
     }
+
+
+def first_to_reach(target: float, run: Path, scores: dict[int, float]) -> int | None:
+    """The step of a checkpoint that reaches the target, as all later ones that were tried do,
+    while the one before it doesn't. Each round tries two, and adds them to `scores`."""
+    paths = {int(x.stem.removeprefix("step-")): x for x in run.glob("checkpoints/step-*")}
+    while True:
+        short = max((step for step, score in scores.items() if score < target), default=0)
+        reached = min((step for step in scores if step > short), default=None)
+        between = sorted(step for step in paths if short < step < (reached or math.inf))
+        if not between:
+            return reached
+        tried = {between[len(between) // 3], between[2 * len(between) // 3]}
+        with ThreadPoolExecutor() as pool:
+            means = pool.map(lambda step: evaluate(paths[step], JUDGED_EPISODES, threads=1), tried)
+            scores.update(zip(tried, means, strict=True))
 
 
 def atari5(saved: dict[str, Any], options: argparse.Namespace) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import platform
 import subprocess
 import sys
@@ -49,9 +50,9 @@ def run_pixelpg(env: str, *flags: Any, out: Path | None = None, resume: bool = F
     return Measured([json.loads(line) for line in lines], seconds, megabytes)
 
 
-def evaluate(run: Path, episodes: int) -> float:
+def evaluate(run: Path, episodes: int, threads: int = 0) -> float:
     """The saved policy's mean score, with sampled actions."""
-    output = _watch(["-m", "pixelpg", "eval", run, "--episodes", episodes, "--json"])[2]
+    output = _watch(["-m", "pixelpg", "eval", run, "--episodes", episodes, "--json"], threads)[2]
     return next(json.loads(x)["mean"] for x in output.splitlines() if x.startswith("{"))
 
 
@@ -97,11 +98,12 @@ def _commit() -> str | None:
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip() or None
 
 
-def _watch(arguments: list[Any]) -> tuple[float, list[float], str]:
+def _watch(arguments: list[Any], threads: int = 0) -> tuple[float, list[float], str]:
     megabytes, start = [], time.monotonic()
     with tempfile.TemporaryFile("w+") as output:
         command = [sys.executable, *map(str, arguments)]
-        process = psutil.Popen(command, stdout=output, stderr=output, cwd=ROOT)
+        env = os.environ | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
+        process = psutil.Popen(command, stdout=output, stderr=output, cwd=ROOT, env=env)
         while process.poll() is None:
             try:
                 megabytes.append(process.memory_info().rss / 1e6)
