@@ -78,6 +78,8 @@ class Newest:
         if version in (None, self._version):
             return
         newer = load_policy(self._run, self._trust)
+        for name in self.saved.policies.keys() & newer.policies.keys():  # the first is never sharp
+            self.saved.policies[name].sharpen(newer.policies[name].spec.sharpen)
         designs = ([p.spec for p in each.policies.values()] for each in (newer, self.saved))
         if newer.specs != self.saved.specs or next(designs) != next(designs):
             raise InputError(f"{self._file} now holds another kind of policy. Watch it anew.")

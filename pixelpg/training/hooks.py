@@ -90,8 +90,9 @@ def consult(hook: AfterUpdate, trainer: "Trainer", line: Line) -> bool:
 
     def ask(call: MethodCall | None) -> Any:
         if call is None:
-            state = trainer.saved_policy().state_dict()
-            for name, policy in trainer.policies.items():  # with the encoder's whole path
+            saved = trainer.saved_policy()
+            state = saved.state_dict()
+            for name, policy in saved.policies.items():  # with the encoder's whole path
                 state["teams"][name]["design"] = policy.spec.model_dump()
             return split_tree(state)
         answers = _call_everywhere(trainer, ranks.broadcast(call))

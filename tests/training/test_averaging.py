@@ -3,6 +3,8 @@ import pytest
 import torch
 
 import pixelpg
+from pixelpg.agent import Agent
+from pixelpg.interactive import watch
 from pixelpg.storage.policies import load_policy
 from pixelpg.storage.runs import RunFolder
 
@@ -56,3 +58,22 @@ def test_sharpening_changes_how_the_saved_policy_plays_and_never_what_is_learned
     (plain, weights), (sharp, same) = odds_and_weights(1), odds_and_weights(3)
     assert torch.equal(weights, same)
     assert plain != pytest.approx(1, rel=1e-2) and sharp == pytest.approx(plain**3, rel=1e-4)
+
+
+def test_a_hook_and_a_watcher_get_the_policy_that_is_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr(watch, "LOOK_SECONDS", 0)
+    run, watchers, agents = tmp_path / "run", [], []
+
+    def hook(update):
+        watchers.append(watch.Newest(run, trust=False))
+        agents.append(update.agent)
+
+    config = SETTINGS | {"learn.average": 100, "learn.sharpen": 3}
+    pixelpg.train("CartPole-v1", "a2c", steps=12, config=config, out=run, on_update=hook)
+    assert watchers[0].saved.step == 0
+    watchers[0].look()
+    saved, hooked, watched = (
+        agent.predict(np.array([0, 1, 0.1, -1], np.float32)).probabilities
+        for agent in (pixelpg.load(run), agents[-1], Agent(watchers[0].saved))
+    )
+    assert np.array_equal(hooked, saved) and np.array_equal(watched, saved)
