@@ -31,7 +31,7 @@ OTHER_VALUES = {
     **{"frames.layout": "flat", "frames.range": [0, 999], "model.encoder": "impala"},
     **{"model.width": 9, "model.weights": "none.safetensors", "model.branches": [5]},
     **{"model.hidden": [5], "model.core": "lstm", "model.core_width": 5, "model.shift": 1},
-    **{"model.jitter": 0.2, "learn.sharpen": 2, "demos.lr": 0.1, "rivals": True},
+    **{"model.jitter": 0.2, "learn.sharpen": 4, "demos.lr": 0.1, "rivals": True},
     **{"learn.gamma": 0.5, "learn.rollout_steps": 5, "learn.entropy": 0.5, "learn.anneal": 0.5},
     **{"learn.policy_weight": 0.3, "learn.value_weight": 0.3, "learn.average": 1000},
     **{"learn.curiosity": 0.5, "optim.name": "rmsprop", "optim.lr": 0.02, "optim.muon_scale": 3},
