@@ -106,6 +106,7 @@ def imitate_first(
     for form in [displaced, demos] if displaced else [demos]:
         alone, fitted = Runtime(runtime.device, Streams(plan.config.seed)), copy.deepcopy(policy)
         likelihood = imitate(fitted, form, settings, alone)
+        fitted.sharpen(settings.learn.sharpen if settings.learn.average else 1)  # as it is saved
         saved = SavedPolicy(plan.specs, plan.config.env, {SOLO: fitted}, 0)
         evaluator = Evaluator(saved, plan.config.env, trial=plan.trial, backend=backend)
         mistake, scores = try_clone(saved, evaluator, logs, logged, random)
@@ -129,6 +130,7 @@ def imitate_first(
             break
     best = max(clones, key=lambda clone: clone.score)
     policy.load_state_dict(best.policy.state_dict())
+    policy.sharpen(best.policy.spec.sharpen)
     return best
 
 
