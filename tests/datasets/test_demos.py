@@ -119,6 +119,15 @@ def test_each_learner_starts_as_good_as_the_demonstrations(imitated, demos, algo
     assert run.score > 0.85 and score(run) > 0.85
 
 
+def test_a_clone_is_saved_as_sharp_as_a_policy_that_has_played(demos, tmp_path):
+    def doubt(sharpen):
+        config = QUICK | {"learn.average": 100, "learn.sharpen": sharpen}
+        run = pixelpg.train(Lamps, demos=demos, steps=0, config=config, out=tmp_path / f"{sharpen}")
+        return pixelpg.load(run).predict(np.eye(4, dtype=np.float32)[0]).probabilities[1:].sum()
+
+    assert doubt(2) < doubt(1) / 2
+
+
 def test_a_perfect_clone_is_not_blamed_for_the_luck_of_the_best_logs(imitated, tmp_path):
     class Lottery(Lamps):
         def step(self, action):
